@@ -1,0 +1,21 @@
+"""What all benchmarks share: interleaved timing, and tables printed as Markdown."""
+
+import statistics
+import time
+
+
+def interleaved(contenders, rounds=5):
+    """Median seconds of each callable in a dict. They take turns, so that a noisy machine hits all alike."""
+    seconds = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            start = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times) for name, times in seconds.items()}
+
+
+def print_table(title, header, rows):
+    print(f"\n### {title}\n")
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -1,0 +1,1 @@
+"""Make any Gymnasium episode a verified RAES episode."""

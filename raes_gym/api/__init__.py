@@ -1,0 +1,1 @@
+"""Where the parts meet: runs, verification and evaluation as users call them."""

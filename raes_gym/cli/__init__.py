@@ -1,0 +1,1 @@
+"""The raes-gym command: verbs and terminal output."""

@@ -1,0 +1,1 @@
+"""Errors, endings and the codec for Gymnasium spaces."""

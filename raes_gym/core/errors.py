@@ -1,0 +1,66 @@
+"""Every error that raes_gym raises on purpose. Each message names the cause and the remedy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gymnasium.error import ResetNeeded
+
+
+class RaesGymError(Exception):
+    """Base of all raes_gym errors."""
+
+
+class InputError(RaesGymError, ValueError):
+    """An argument or file that cannot be used as given."""
+
+
+class ScenarioError(InputError):
+    """A scenario that is invalid, does not fit its env, or asks for what cannot be honoured."""
+
+
+class ActionRefused(RaesGymError, ValueError):
+    """An action that was not admitted. Nothing has moved."""
+
+
+class EpisodeNotRunning(RaesGymError, ResetNeeded):
+    """A call that needs a running episode came before `reset()` or after an ending."""
+
+
+class NotStored(RaesGymError):
+    """Values that the run's `keep=` setting left out."""
+
+
+class StorageError(RaesGymError):
+    """A run or an export could not be written or reached."""
+
+
+class DamagedRun(RaesGymError):
+    """A file of a run is not what was written."""
+
+
+class MissingExtra(RaesGymError, ImportError):
+    """A feature whose optional dependencies are not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional package into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs {error.name}, which comes with the '{extra}' extra. "
+            f'In the raes_gym checkout, run: pip install ".[{extra}]"'
+        ) from error
+
+
+@contextmanager
+def writing(place: object) -> Iterator[None]:
+    """Turn the system's refusal to write at `place` into a `StorageError`."""
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {place}: {error.strerror or error}. "
+            "Free some space, or choose a directory that you may write to."
+        ) from error

@@ -1,0 +1,202 @@
+"""Gymnasium spaces and their values as strict JSON, without losing a bit."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, create_empty_array, iterate
+from numpy.typing import NDArray
+
+from raes_gym.core.batches import ARRAY_SPACES, Space, stack
+from raes_gym.core.errors import InputError
+
+# A description is read from files and replies, and building a Box allocates its bounds.
+MAX_ELEMENTS = 2**26
+
+
+def canonical_json(value: Any) -> str:
+    """The one spelling of a JSON value that is stored or hashed."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def array_to_json(array: NDArray[Any]) -> Any:
+    """Nested lists. JSON has no NaN or infinity, so these become "nan", "inf" and "-inf"."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array.tolist()
+    return np.where(np.isfinite(array), array.astype(object), array.astype(str).astype(object)).tolist()
+
+
+def array_from_json(data: Any, dtype: Any) -> NDArray[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "fiub":
+        raise ValueError(f"{dtype} is not a numeric dtype")
+    parsed = np.array(data, dtype=object)
+    array = parsed.astype(dtype)
+    if dtype.kind != "f" and not (array == parsed).all():
+        raise ValueError(f"the values are not whole numbers of type {dtype}")
+    return array
+
+
+def value_to_json(space: Space, value: Any) -> Any:
+    """A value as JSON. A Box value of another dtype than its space's becomes {"dtype": ..., "values": ...}."""
+    match space:
+        case spaces.Box():
+            array = np.asarray(value)
+            values = array_to_json(array)
+            return values if array.dtype == space.dtype else {"dtype": array.dtype.name, "values": values}
+        case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+            return np.asarray(value).astype(np.int64).tolist()
+        case spaces.Text():
+            return str(value)
+        case spaces.Dict():
+            return {str(key): value_to_json(sub, value[key]) for key, sub in space.items()}
+        case spaces.Tuple():
+            return [value_to_json(sub, item) for sub, item in zip(space, value, strict=True)]
+        case spaces.Sequence():
+            return _items_to_json(space.feature_space, value, space.stack)
+        case spaces.Graph():
+            edges = None if value.edges is None else _items_to_json(space.edge_space, value.edges, True)
+            links = None if value.edge_links is None else np.asarray(value.edge_links).tolist()
+            nodes = _items_to_json(space.node_space, value.nodes, True)
+            return {"nodes": nodes, "edges": edges, "edge_links": links}
+        case spaces.OneOf():
+            return [int(value[0]), value_to_json(space.spaces[int(value[0])], value[1])]
+    raise unsupported(space)
+
+
+def value_from_json(space: Space, data: Any) -> Any:
+    """The inverse of `value_to_json`. Data of the wrong form raises one of `MALFORMED`."""
+    match space:
+        case spaces.Box() if isinstance(data, dict):
+            return array_from_json(data["values"], data["dtype"])
+        case spaces.Discrete():
+            return array_from_json(data, space.dtype)[()]
+        case spaces.Box() | spaces.MultiDiscrete() | spaces.MultiBinary():
+            return array_from_json(data, space.dtype)
+        case spaces.Text():
+            return data
+        case spaces.Dict():
+            return {key: value_from_json(sub, data[str(key)]) for key, sub in space.items()}
+        case spaces.Tuple():
+            return tuple(value_from_json(sub, item) for sub, item in zip(space, data, strict=True))
+        case spaces.Sequence():
+            return _items_from_json(space.feature_space, data, space.stack)
+        case spaces.Graph():
+            edges, links = data["edges"], data["edge_links"]
+            return spaces.GraphInstance(
+                _items_from_json(space.node_space, data["nodes"], True),
+                None if edges is None else _items_from_json(space.edge_space, edges, True),
+                None if links is None else array_from_json(links, np.int32).reshape(-1, 2),
+            )
+        case spaces.OneOf():
+            return np.int64(data[0]), value_from_json(space.spaces[data[0]], data[1])
+    raise unsupported(space)
+
+
+# What a value, or its JSON, raises when it does not have its space's form.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+def _items_to_json(space: Any, items: Any, stacked: bool) -> list[Any]:
+    if stacked and not isinstance(space, ARRAY_SPACES):
+        items = iterate(batch_space(space), items)
+    return [value_to_json(space, item) for item in items]
+
+
+def _items_from_json(space: Any, data: list[Any], stacked: bool) -> Any:
+    items = tuple(value_from_json(space, item) for item in data)
+    if not stacked:
+        return items
+    return stack(space, items) if items else create_empty_array(space, 0)
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    match space:
+        case spaces.Box():
+            low, high = (
+                array_to_json(bound.flat[:1].reshape(()) if len(np.unique(bound)) == 1 else bound)
+                for bound in (space.low, space.high)
+            )
+            return {
+                "type": "Box",
+                "dtype": str(space.dtype),
+                "shape": [*space.shape],
+                "low": low,
+                "high": high,
+            }
+        case spaces.Discrete():
+            return {
+                "type": "Discrete",
+                "dtype": str(space.dtype),
+                "n": int(space.n),
+                "start": int(space.start),
+            }
+        case spaces.MultiDiscrete():
+            sizes = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {"type": "MultiDiscrete", "dtype": str(space.dtype), **sizes}
+        case spaces.MultiBinary():
+            return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+        case spaces.Text():
+            lengths = {"min_length": space.min_length, "max_length": space.max_length}
+            return {"type": "Text", "charset": "".join(sorted(space.character_set)), **lengths}
+        case spaces.Dict():
+            return {"type": "Dict", "spaces": [[key, space_to_json(sub)] for key, sub in space.items()]}
+        case spaces.Tuple() | spaces.OneOf():
+            kind = "Tuple" if isinstance(space, spaces.Tuple) else "OneOf"
+            return {"type": kind, "spaces": [space_to_json(sub) for sub in space.spaces]}
+        case spaces.Sequence():
+            return {"type": "Sequence", "space": space_to_json(space.feature_space), "stack": space.stack}
+        case spaces.Graph():
+            edges = None if space.edge_space is None else space_to_json(space.edge_space)
+            return {"type": "Graph", "nodes": space_to_json(space.node_space), "edges": edges}
+    raise unsupported(space)
+
+
+def space_from_json(description: dict[str, Any]) -> Space:
+    """The inverse of `space_to_json`. A description of the wrong form or size raises one of `MALFORMED`."""
+    elements = 0
+
+    def counted(shape: Any) -> Any:
+        nonlocal elements
+        elements += abs(math.prod(map(int, np.atleast_1d(shape))))
+        if elements > MAX_ELEMENTS:
+            raise ValueError(f"the space has more than {MAX_ELEMENTS:,} elements")
+        return shape
+
+    def build(data: dict[str, Any]) -> Any:
+        match data["type"]:
+            case "Box":
+                shape, dtype = tuple(counted(data["shape"])), data["dtype"]
+                low, high = (np.broadcast_to(array_from_json(data[k], dtype), shape) for k in ("low", "high"))
+                return spaces.Box(low.copy(), high.copy(), shape, dtype)
+            case "Discrete":
+                return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+            case "MultiDiscrete":
+                return spaces.MultiDiscrete(data["nvec"], data["dtype"], start=data["start"])
+            case "MultiBinary":
+                return spaces.MultiBinary(counted(data["n"]))
+            case "Text":
+                return spaces.Text(data["max_length"], min_length=data["min_length"], charset=data["charset"])
+            case "Dict":
+                return spaces.Dict([(key, build(sub)) for key, sub in data["spaces"]])
+            case "Tuple":
+                return spaces.Tuple(map(build, data["spaces"]))
+            case "OneOf":
+                return spaces.OneOf(map(build, data["spaces"]))
+            case "Sequence":
+                return spaces.Sequence(build(data["space"]), stack=data["stack"])
+            case "Graph":
+                return spaces.Graph(build(data["nodes"]), data["edges"] and build(data["edges"]))
+        raise ValueError(f"unknown kind of space {data['type']!r}")
+
+    space: Space = build(description)
+    return space
+
+
+def unsupported(space: Space) -> InputError:
+    return InputError(
+        f"Cannot record values of {type(space).__name__}, which is not one of Gymnasium's own spaces. "
+        "Convert them first, with gymnasium.wrappers.TransformObservation or TransformAction."
+    )

@@ -1,0 +1,1 @@
+"""Environments to train in: simulators, the vector env and bridges."""

@@ -1,0 +1,1 @@
+"""Episodes beyond this process: launchers, HTTP and the Archetype profile."""

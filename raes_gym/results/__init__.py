@@ -1,0 +1,1 @@
+"""Statistics, comparisons, reports and exports."""

@@ -1,0 +1,1 @@
+"""The run format: store, writer, reader, manifest and integrity."""

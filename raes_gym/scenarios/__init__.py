@@ -1,0 +1,1 @@
+"""RAES scenarios as bounds on what a participant sees, does and spends."""

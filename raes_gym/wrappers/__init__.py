@@ -1,0 +1,1 @@
+"""Gymnasium wrappers that turn episodes into evidence."""
