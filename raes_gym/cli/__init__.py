@@ -1,1 +1,1 @@
-"""The raes-gym command: verbs and terminal output."""
+"""The `raes-gym` command: verbs and terminal output."""
