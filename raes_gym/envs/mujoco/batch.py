@@ -1,0 +1,156 @@
+"""Many slots of one robot on MuJoCo's thread pool.
+
+This calls the C interface beneath `mujoco.batch` (mjbatch.h), because the Python class cannot run
+`mj_rnePostConstraint` on the pool, without which contact forces are not those that Gymnasium observes.
+"""
+
+import ctypes
+import functools
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from raes_gym.core.batches import Indices
+from raes_gym.core.errors import InputError
+from raes_gym.envs.mujoco.data import STATE_FIELDS, Array
+from raes_gym.envs.mujoco.robot import Robot
+
+_SELECTION = (c_void_p, c_char_p, c_int)  # the batch, int32 slots, and their number
+PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
+    "mjb_makeBatch": (c_void_p, c_void_p, c_int, c_void_p, c_char_p, c_int),
+    "mjb_deleteBatch": (None, c_void_p),
+    "mjb_state": (c_void_p, c_void_p),
+    "mjb_stateComponent": (c_void_p, c_void_p, c_int, POINTER(c_int)),
+    "mjb_warning": (c_void_p, c_void_p),
+    "mjb_output": (c_void_p, c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)),
+    "mjb_error": (c_char_p, c_void_p, c_int),
+    "mjb_getData": (None, c_void_p, c_int, c_void_p),
+    "mjb_reset": (c_int, *_SELECTION, c_void_p, c_int),
+    "mjb_forward": (c_int, *_SELECTION, c_int),
+    "mjb_step": (c_int, *_SELECTION, c_int, c_int),
+    "mjb_apply": (c_int, *_SELECTION, c_void_p, c_void_p, c_int),
+}
+_NO_STAGE, _VELOCITY_STAGE, _ALL_STAGES = (
+    int(getattr(mujoco.mjtStage, f"mjSTAGE_{name}")) for name in ("NONE", "VEL", "ACC")
+)
+_FORCE_FIELDS = frozenset({"cacc", "cfrc_ext", "cfrc_int"})  # filled by mj_rnePostConstraint
+_UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
+
+
+class _Config(ctypes.Structure):
+    _fields_ = (("nthread", c_int), ("persistent", ctypes.c_bool))
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    folder = Path(mujoco.__file__).parent
+    library = ctypes.CDLL(
+        str(next(p for p in folder.iterdir() if p.name.startswith(("libmujoco.", "mujoco.dll"))))
+    )
+    for name, (result, *parameters) in PROTOTYPES.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, parameters
+    return library
+
+
+class BatchPhysics:
+    """The `Physics` of many slots. Its arrays lie in MuJoCo's memory and must not outlive it."""
+
+    def __init__(self, robot: Robot, model: Any, num_slots: int, threads: int) -> None:
+        self._lib = _library()
+        self._frame_skip = int(robot.frame_skip)
+        self._stage = _VELOCITY_STAGE if robot.reads_are_current else _NO_STAGE
+        self._reads_forces = not _FORCE_FIELDS.isdisjoint(robot.reads)
+        # An MjData for each thread stays in the cache, so slots get their own only where it must last.
+        self._persistent = bool(
+            self._reads_forces
+            or robot.reads_are_current
+            or robot.render_mode
+            or model.nplugin
+            or model.opt.enableflags
+        )
+        error = ctypes.create_string_buffer(1000)
+        config = _Config(threads, self._persistent)
+        self._batch = self._lib.mjb_makeBatch(model._address, num_slots, byref(config), error, len(error))
+        if not self._batch:
+            raise InputError(f"MuJoCo cannot batch this model: {error.value.decode()}")
+        # Not at exit, where a forked child would wait for threads that it does not have.
+        weakref.finalize(self, self._lib.mjb_deleteBatch, self._batch).atexit = False
+
+        width = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self._rows = _view(self._lib.mjb_state(self._batch), (num_slots, width), np.float64)
+        self._default_row = self._rows[0].copy()
+        shape = (num_slots, int(mujoco.mjtWarning.mjNWARNING), 2)
+        self._warnings = _view(self._lib.mjb_warning(self._batch), shape, np.intc)
+        self._instabilities = self._warnings[:, _UNSTABLE, 1]
+        self.state = {name: self._state_field(name, robot.data) for name in STATE_FIELDS}
+        self.state |= robot.fresh_memory(num_slots)
+        self.computed = {name: self._computed_field(name, robot.data) for name in robot.reads}
+        self._errors: dict[int, Exception | None] = {}
+
+    def reset(self, slots: Indices) -> None:
+        if self._persistent:
+            self._lib.mjb_reset(*self._select(slots), None, _NO_STAGE)
+        else:
+            self._rows[slots] = self._default_row
+            self._warnings[slots] = 0
+
+    def forward(self, slots: Indices) -> None:
+        # This pass changes no state, so it can go where nothing looks at its results.
+        if (self.computed or self._persistent) and self._lib.mjb_forward(*self._select(slots), _ALL_STAGES):
+            raise next(iter(self._raised(slots).values()))
+
+    def step(self, slots: Indices) -> None:
+        lib, selection = self._lib, self._select(slots)
+        stage = _NO_STAGE if self._reads_forces else self._stage
+        if lib.mjb_step(*selection, self._frame_skip, stage):
+            self._errors.update(self._raised(slots))
+        if self._reads_forces:
+            lib.mjb_apply(*selection, lib.mj_rnePostConstraint, None, 0)
+            lib.mjb_forward(*selection, self._stage)  # also copies the computed fields out
+
+    def take_faults(self, slots: Indices) -> dict[int, Exception | None]:
+        """The rows of the last step in which MuJoCo raised, or went unstable and reset itself (None)."""
+        faults, self._errors = self._errors, {}
+        if np.count_nonzero(self._warnings):
+            unstable = np.flatnonzero(self._instabilities[slots].any(axis=1)).tolist()
+            return dict.fromkeys(unstable) | faults
+        return faults
+
+    def copy_slot(self, slot: int, data: Any) -> None:
+        self._lib.mjb_getData(self._batch, slot, data._address)
+
+    def _select(self, slots: Indices) -> tuple[int, bytes, int]:
+        return self._batch, slots.astype(np.intc).tobytes(), len(slots)
+
+    def _raised(self, slots: Indices) -> dict[int, Exception]:
+        messages = (self._lib.mjb_error(self._batch, slot).decode() for slot in slots.tolist())
+        return {row: mujoco.FatalError(message) for row, message in enumerate(messages) if message}
+
+    def _state_field(self, name: str, template: Any) -> Array:
+        size = c_int()
+        part = int(getattr(mujoco.mjtState, STATE_FIELDS[name]))
+        address = self._lib.mjb_stateComponent(self._batch, part, byref(size))
+        first = (address - self._rows.ctypes.data) // self._rows.itemsize
+        columns = self._rows[:, first : first + size.value]
+        return columns.reshape(len(columns), *np.shape(getattr(template, name)))
+
+    def _computed_field(self, name: str, template: Any) -> Array:
+        field = getattr(template, name)
+        shape = (len(self._rows), *field.shape)
+        if not field.size:
+            return np.empty(shape, field.dtype)
+        size = c_int()
+        address = self._lib.mjb_output(self._batch, name.encode(), byref(size), None)
+        if not address or size.value != field.size:
+            raise InputError(f"`reads` lists {name!r}, which mujoco.batch cannot copy out. Remove it.")
+        return _view(address, shape, field.dtype)
+
+
+def _view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    memory = (ctypes.c_byte * (int(np.prod(shape)) * np.dtype(dtype).itemsize)).from_address(address)
+    return np.frombuffer(memory, dtype).reshape(shape)

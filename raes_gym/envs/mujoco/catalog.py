@@ -1,0 +1,79 @@
+"""Which registered envs can run on `mujoco.batch`. Importing this loads no MuJoCo."""
+
+import dataclasses
+import os
+import sys
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from raes_gym.envs.simulator import Simulator
+
+# Keyed by entry point, because anyone may register another env under one of Gymnasium's ids.
+_GYMNASIUM_TASKS = {
+    f"gymnasium.envs.mujoco.{module}_v5:{name}Env": f"raes_gym.envs.mujoco.{family}:{name}"
+    for family, module, name in [
+        ("pendulums", "inverted_pendulum", "InvertedPendulum"),
+        ("pendulums", "inverted_double_pendulum", "InvertedDoublePendulum"),
+        ("reaching", "reacher", "Reacher"),
+        ("reaching", "pusher", "Pusher"),
+        ("locomotion", "swimmer", "Swimmer"),
+        ("locomotion", "half_cheetah", "HalfCheetah"),
+        ("locomotion", "hopper", "Hopper"),
+        ("locomotion", "walker2d", "Walker2d"),
+        ("locomotion", "ant", "Ant"),
+        ("humanoids", "humanoid", "Humanoid"),
+        ("humanoids", "humanoidstandup", "HumanoidStandup"),
+    ]
+}
+# The releases whose mjbatch.h is known to declare what batch.py calls.
+_OLDEST_MUJOCO, _FIRST_UNKNOWN_MUJOCO = (4, 2), (5, 0)
+_CALLBACKS = ("control", "passive", "sensor", "contactfilter", "act_dyn", "act_gain", "act_bias")
+_BATCHED_RENDER_MODES = (None, "rgb_array", "depth_array", "rgbd_tuple")
+
+
+def batched_simulator(spec: EnvSpec, num_envs: int, threads: int | None) -> Simulator | None:
+    """`num_envs` slots of `gym.make(spec)` on `mujoco.batch`, or None where that would be another env."""
+    if spec.additional_wrappers or spec.kwargs.get("render_mode") not in _BATCHED_RENDER_MODES:
+        return None
+    task = batched_task(spec)
+    if task is None or not spec.kwargs.keys() <= task.keywords() or not _mujoco_can_batch():
+        return None
+    from raes_gym.envs.mujoco.simulator import BatchedSimulator
+
+    if spec.max_episode_steps == -1:  # Gymnasium's way to ask for no time limit
+        spec = dataclasses.replace(spec, max_episode_steps=None)
+    return BatchedSimulator(task(**spec.kwargs), spec, num_envs, threads or _usable_cores())
+
+
+def batched_task(spec: EnvSpec) -> Any:
+    """The `Robot` class that plays this env, or None."""
+    task: Any = spec.entry_point
+    if isinstance(task, str):
+        task = load_env_creator(_GYMNASIUM_TASKS.get(task, task))
+    # No class derives from Robot until its module is loaded, so other envs need not load MuJoCo to find out.
+    module = sys.modules.get("raes_gym.envs.mujoco.robot")
+    if module is None or not (isinstance(task, type) and issubclass(task, module.Robot)):
+        return None
+    # The batch never calls these, so it would miss whatever an override does.
+    inherited = all(
+        getattr(task, name) is getattr(module.Robot, name) for name in ("reset", "step", "render")
+    )
+    return task if inherited else None
+
+
+def _mujoco_can_batch() -> bool:
+    import mujoco
+
+    release = tuple(map(int, mujoco.mj_versionString().split(".")[:2]))
+    if not _OLDEST_MUJOCO <= release < _FIRST_UNKNOWN_MUJOCO:
+        return False
+    # The batch's threads cannot call back into Python.
+    return all(getattr(mujoco, f"get_mjcb_{name}")() is None for name in _CALLBACKS)
+
+
+def _usable_cores() -> int:
+    """MuJoCo's own default counts the machine's cores, also those that this process may not use."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,0 +1,108 @@
+"""What a robot's methods see: the fields of some slots, as arrays with a row for each."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raes_gym.core.batches import Indices
+from raes_gym.core.errors import InputError
+
+Array: TypeAlias = NDArray[Any]
+
+# The `MjData` fields that every robot may read and write, with MuJoCo's names for them as parts of a state.
+STATE_FIELDS = {
+    "time": "mjSTATE_TIME",
+    "qpos": "mjSTATE_QPOS",
+    "qvel": "mjSTATE_QVEL",
+    "act": "mjSTATE_ACT",
+    "ctrl": "mjSTATE_CTRL",
+    "qfrc_applied": "mjSTATE_QFRC_APPLIED",
+    "xfrc_applied": "mjSTATE_XFRC_APPLIED",
+    "eq_active": "mjSTATE_EQ_ACTIVE",
+    "mocap_pos": "mjSTATE_MOCAP_POS",
+    "mocap_quat": "mjSTATE_MOCAP_QUAT",
+}
+
+
+class Physics(Protocol):
+    """Copies of one model. Its arrays are live, with a row for each slot."""
+
+    state: dict[str, Array]  # STATE_FIELDS and the robot's memory
+    computed: dict[str, Array]  # what the robot `reads`
+
+    def reset(self, slots: Indices) -> None: ...
+
+    def forward(self, slots: Indices) -> None: ...
+
+    def step(self, slots: Indices) -> None: ...
+
+
+class Data:
+    """The slots that are being reset or stepped: `data.qpos` has shape (len(data), nq), and so on.
+
+    Changes to state fields and to the robot's memory, in place or by assignment, are kept. Row i may be
+    any slot, so nothing computed for one row may depend on another.
+    """
+
+    __slots__ = ("__dict__", "_physics", "_slots", "options", "rngs")
+
+    def __init__(
+        self,
+        physics: Physics,
+        slots: Indices,
+        rngs: Sequence[np.random.Generator],
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self._physics = physics
+        self._slots = slots
+        self.rngs = rngs  # each row's own generator, in `start`
+        self.options = options  # those of `reset`, in `start`
+
+    def __len__(self) -> int:
+        return len(self._slots)
+
+    def __getattr__(self, name: str) -> Array:
+        field = self._physics.state.get(name)
+        if field is not None:
+            rows: Array = field[self._slots]
+        elif (field := self._physics.computed.get(name)) is not None:
+            rows = field.take(self._slots, axis=0)
+        else:
+            raise AttributeError(_undeclared(name))
+        self.__dict__[name] = rows
+        return rows
+
+    # Fields are attributes that no annotation can list; this tells type checkers that they may be set.
+    __setattr__: Any
+
+    def uniform(self, low: Any, high: Any, size: int) -> Array:
+        """`size` draws from each row's generator."""
+        return np.array([rng.uniform(low, high, size) for rng in self.rngs])
+
+    def normal(self, size: int) -> Array:
+        """`size` standard normal draws from each row's generator."""
+        return np.array([rng.standard_normal(size) for rng in self.rngs])
+
+    def forward(self) -> None:
+        """Bring the computed fields up to date with the state as it has been changed."""
+        self.save()
+        self._physics.forward(self._slots)
+
+    def save(self) -> None:
+        """Store the changes, and read every field afresh from now on. It is called for the robot."""
+        state = self._physics.state
+        for name, rows in self.__dict__.items():
+            if name in state:
+                state[name][self._slots] = rows
+            elif name not in self._physics.computed:
+                raise InputError(_undeclared(name))
+        self.__dict__.clear()
+
+
+def _undeclared(name: str) -> str:
+    return (
+        f"data.{name} is not declared. List a field that MuJoCo computes in the robot's `reads`, "
+        "and a value of the robot's own in its `memory`."
+    )

@@ -1,0 +1,89 @@
+"""Gymnasium's two v5 arms, over batches."""
+
+from collections.abc import Callable
+
+import numpy as np
+from gymnasium.envs.mujoco import pusher_v5, reacher_v5
+
+from raes_gym.envs.mujoco.data import Array, Data
+from raes_gym.envs.mujoco.parts import join, norm, sum_of_squares
+from raes_gym.envs.mujoco.robot import Robot, Verdict
+
+
+class Reacher(Robot):
+    reads = ("xpos",)
+
+    xml_file = "reacher.xml"
+    frame_skip = 2
+    default_camera_config = reacher_v5.DEFAULT_CAMERA_CONFIG
+    reward_dist_weight: float = 1
+    reward_control_weight: float = 1
+
+    def setup(self) -> None:
+        self._fingertip, self._target = (self.model.body(name).id for name in ("fingertip", "target"))
+
+    def start(self, data: Data) -> None:
+        data.qpos += data.uniform(-0.1, 0.1, self.model.nq)
+        data.qpos[:, -2:] = _draw_points(data, (-0.2, 0.2), (-0.2, 0.2), lambda radius: radius < 0.2)
+        _stir(data, still=2)
+
+    def observe(self, data: Data) -> Array:
+        angles, target = data.qpos[:, :2], data.qpos[:, 2:]
+        return join(np.cos(angles), np.sin(angles), target, data.qvel[:, :2], self._miss(data)[:, :2])
+
+    def judge(self, data: Data, actions: Array) -> Verdict:
+        distance = -norm(self._miss(data)) * self.reward_dist_weight
+        effort = -sum_of_squares(actions) * self.reward_control_weight
+        return distance + effort, None, {"reward_dist": distance, "reward_ctrl": effort}
+
+    def _miss(self, data: Data) -> Array:
+        miss: Array = data.xpos[:, self._fingertip] - data.xpos[:, self._target]
+        return miss
+
+
+class Pusher(Robot):
+    reads = ("xpos",)
+
+    xml_file = "pusher_v5.xml"
+    frame_skip = 5
+    default_camera_config = pusher_v5.DEFAULT_CAMERA_CONFIG
+    reward_near_weight: float = 0.5
+    reward_dist_weight: float = 1
+    reward_control_weight: float = 0.1
+
+    def setup(self) -> None:
+        self._bodies = np.array([self.model.body(name).id for name in ("tips_arm", "object", "goal")])
+
+    def start(self, data: Data) -> None:
+        data.qpos[:, -4:-2] = _draw_points(data, (-0.3, 0), (-0.2, 0.2), lambda radius: radius > 0.17)
+        data.qpos[:, -2:] = 0
+        _stir(data, still=4)
+
+    def observe(self, data: Data) -> Array:
+        return join(data.qpos[:, :7], data.qvel[:, :7], data.xpos.take(self._bodies, axis=1))
+
+    def judge(self, data: Data, actions: Array) -> Verdict:
+        hand, puck, goal = data.xpos.take(self._bodies, axis=1).swapaxes(0, 1)
+        near = -norm(puck - hand) * self.reward_near_weight
+        distance = -norm(puck - goal) * self.reward_dist_weight
+        effort = -sum_of_squares(actions) * self.reward_control_weight
+        infos = {"reward_dist": distance, "reward_ctrl": effort, "reward_near": near}
+        return distance + effort + near, None, infos
+
+
+def _draw_points(
+    data: Data, x: tuple[float, float], y: tuple[float, float], fits: Callable[[Array], Array]
+) -> Array:
+    """For each row, the first point drawn in a rectangle whose distance from the origin fits."""
+    points = np.empty((len(data), 2))
+    rows = np.arange(len(data))
+    while len(rows):
+        points[rows] = [(data.rngs[row].uniform(*x), data.rngs[row].uniform(*y)) for row in rows.tolist()]
+        rows = rows[~fits(norm(points[rows]))]
+    return points
+
+
+def _stir(data: Data, still: int) -> None:
+    """Give all joints a small velocity but the last few, which carry the objects."""
+    data.qvel += data.uniform(-0.005, 0.005, data.qvel.shape[1])
+    data.qvel[:, -still:] = 0
