@@ -1,0 +1,108 @@
+"""What a participant may do: its action space, from the scenario's action contracts."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space, map_leaves, stack
+from raes_gym.scenarios.arguments import Arguments
+from raes_gym.scenarios.choices import Choices, choices_of
+from raes_gym.scenarios.parts import ACTIONS, listed, mistake
+
+if TYPE_CHECKING:
+    from raes_gym.scenarios.extensions import ActionBinding
+
+
+class Alternatives:
+    """Several contracts, not all of them choices. An action is a OneOf: (contract's position, its action)."""
+
+    def __init__(self, contracts: Sequence[Arguments | Choices], raw: Space) -> None:
+        self.addresses = tuple(contract.addresses[0] for contract in contracts)
+        self.space = spaces.OneOf(contract.space for contract in contracts)
+        self._contracts = contracts
+        self._raw = raw
+
+    def contract_of(self, action: Any) -> int:
+        return int(action[0])
+
+    def violation(self, action: Any) -> str | None:
+        return self._contracts[action[0]].violation(action[1])
+
+    def surely_admits(self, actions: Any, count: int) -> bool:
+        return False
+
+    def to_simulator(self, action: Any) -> Any:
+        if isinstance(action[0], tuple | list):
+            return stack(self._raw, [self.to_simulator(row) for row in action])
+        return map_leaves(_widened, self._raw, self._contracts[action[0]].to_simulator(action[1]))
+
+    def selection(self, action: Any) -> tuple[str, dict[str, Any]]:
+        return self._contracts[action[0]].selection(action[1])
+
+    def action_of(self, address: str, given: Mapping[str, Any]) -> Any:
+        index = self.addresses.index(address)
+        return np.int64(index), self._contracts[index].action_of(address, given)
+
+
+def _widened(leaf: Space, value: Any) -> Any:
+    # Rows of a batch share a dtype. Only float64 keeps each contract's values, alone and in any batch.
+    return (
+        np.asarray(value, np.float64)
+        if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind == "f"
+        else value
+    )
+
+
+Actions: TypeAlias = Arguments | Choices | Alternatives
+
+
+def bind_actions(contracts: Sequence[Any], bindings: Sequence["ActionBinding"], raw: Space) -> Actions:
+    """The participant's actions, from raes's compiled contracts and the env's action space."""
+    bound: dict[str, list[tuple[str, ActionBinding]]] = {contract.name: [] for contract in contracts}
+    for index, binding in enumerate(bindings):
+        field = f"{ACTIONS}[{index}]"
+        if binding.contract not in bound:
+            raise mistake(f"{field}.contract", f"{binding.contract!r} is not among {listed(bound)}.")
+        bound[binding.contract].append((field, binding))
+    for contract in contracts:
+        _check_arguments(contract, bound[contract.name])
+
+    def is_choice(contract: Any) -> bool:
+        if any(binding.values is not None for _, binding in bound[contract.name]):
+            return True
+        return isinstance(raw, spaces.Discrete) and (len(contracts) > 1 or not _offers_all(contract, raw))
+
+    offers = {c.name: choices_of(c, bound[c.name], raw) for c in contracts if is_choice(c)}
+    if len(offers) == len(contracts):
+        return Choices([choice for choices in offers.values() for choice in choices], raw)
+    each = [
+        Choices(offers[c.name], raw) if c.name in offers else Arguments(c, bound[c.name], raw)
+        for c in contracts
+    ]
+    return each[0] if len(each) == 1 else Alternatives(each, raw)
+
+
+def _offers_all(contract: Any, raw: spaces.Discrete[Any]) -> bool:
+    first, last = int(raw.start), int(raw.start) + int(raw.n) - 1
+    offers = [
+        not definition["allowed_values"]
+        and definition["minimum"] in (None, first)
+        and definition["maximum"] in (None, last)
+        for definition in contract.argument_definitions
+    ]
+    return offers == [True]
+
+
+def _check_arguments(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]]) -> None:
+    names = [definition["name"] for definition in contract.argument_definitions]
+    for field, binding in bindings:
+        if binding.argument not in names and (binding.argument is not None or len(names) > 1):
+            raise mistake(f"{field}.argument", f"name one of the contract's arguments: {listed(names)}.")
+    for definition in contract.argument_definitions:
+        field = f"action_contracts.{contract.name}.arguments.{definition['name']}"
+        if definition["normalization"] != "identity":
+            raise mistake(f"{field}.normalization", "raes_gym never alters an action. Use identity.")
+        if definition["omission"] == "omit":
+            raise mistake(f"{field}.omission", "the env needs a whole action. Use reject or use_default.")

@@ -1,0 +1,133 @@
+"""Contracts that offer a finite list of choices, each of which stands for one action of the env."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space, pick, stack, take
+from raes_gym.core.errors import ActionRefused
+from raes_gym.core.space_json import MALFORMED, value_from_json
+from raes_gym.scenarios.parts import ACTIONS, mistake
+
+if TYPE_CHECKING:
+    from raes_gym.scenarios.extensions import ActionBinding
+
+MAX_CHOICES = 65_536
+
+
+class Choice(NamedTuple):
+    address: str
+    arguments: dict[str, Any]
+    env_action: Any
+
+
+def choices_of(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]], raw: Space) -> list[Choice]:
+    """The choices of a contract with at most one argument. Without `values`, the argument is the env's action."""
+    field = f"action_contracts.{contract.name}.arguments"
+    definitions = contract.argument_definitions
+    if (
+        len(definitions) > 1
+        or len(bindings) > 1
+        or any(binding.key or binding.slice for _, binding in bindings)
+    ):
+        raise mistake(
+            field, f"a contract of choices has at most one argument, and no key or slice in {ACTIONS}."
+        )
+    values: Any = bindings[0][1].values if bindings else None
+    if definitions:
+        name = definitions[0]["name"]
+        field = f"{field}.{name}"
+        domain = _domain(definitions[0], field, raw if values is None else None)
+        offered = [{name: value} for value in domain]
+    elif values is None:
+        raise mistake(field, f"it has none, so give the env's action as `values` in {ACTIONS}.")
+    else:
+        offered = [{}]
+    if values is None:
+        values = domain
+    else:
+        field = f"{bindings[0][0]}.values"
+    if len(values) != len(offered):
+        raise mistake(field, f"the contract offers {len(offered)} choice(s), but {len(values)} are given.")
+    return [
+        Choice(contract.address, arguments, _env_action(raw, value, field))
+        for arguments, value in zip(offered, values, strict=True)
+    ]
+
+
+def _domain(definition: Mapping[str, Any], field: str, default: Any) -> Sequence[Any]:
+    if definition["cardinality"] != "one":
+        raise mistake(f"{field}.cardinality", "must be one for a choice.")
+    if default is not None and definition["value_type"] != "integer":
+        raise mistake(f"{field}.value_type", f"must be integer, unless {ACTIONS} gives `values` for it.")
+    if definition["allowed_values"]:
+        return definition["allowed_values"]  # type: ignore[no-any-return]
+    if definition["value_type"] == "boolean":
+        return [False, True]
+    low, high = definition["minimum"], definition["maximum"]
+    if default is not None:
+        low = default.start if low is None else low
+        high = default.start + default.n - 1 if high is None else high
+    if definition["value_type"] != "integer" or low is None or high is None:
+        raise mistake(field, "list its allowed_values, or make it an integer with a minimum and a maximum.")
+    if not 0 <= np.floor(high) - np.ceil(low) < MAX_CHOICES:
+        raise mistake(field, f"a contract may offer from 1 to {MAX_CHOICES:,} choices.")
+    return range(int(np.ceil(low)), int(np.floor(high)) + 1)
+
+
+def _env_action(raw: Space, data: Any, field: str) -> Any:
+    try:
+        if raw.contains(action := value_from_json(raw, data)):
+            return action
+    except MALFORMED:
+        pass
+    raise mistake(field, f"{data!r:.60} is not an action of the env's {raw!s:.200}.")
+
+
+class Choices:
+    """Contracts as one Discrete space, with no gap in it, so that every sample is admitted.
+
+    Over a Discrete env the choices are in the env's order, and keep their numbers if none is left out.
+    """
+
+    def __init__(self, choices: Sequence[Choice], raw: Space) -> None:
+        self.addresses = tuple(dict.fromkeys(choice.address for choice in choices))
+        self.space: Any = spaces.Discrete(len(choices))
+        if isinstance(raw, spaces.Discrete):
+            choices = sorted(choices, key=lambda choice: int(choice.env_action))
+            if len({int(choice.env_action) for choice in choices}) < len(choices):
+                raise mistake("action_contracts", "two choices are the same action of the env. Keep one.")
+            if len(choices) == raw.n:
+                self.space = raw
+        self._choices = choices
+        self._raw = raw
+        self._start = int(self.space.start)
+        self._indices = {(c.address, *c.arguments.values()): index for index, c in enumerate(choices)}
+        self.env_actions = stack(raw, [choice.env_action for choice in choices])
+        self.contracts = np.array([self.addresses.index(choice.address) for choice in choices])
+
+    def contract_of(self, action: Any) -> Any:
+        """The position of a single action's contract, or an array of them for a batch."""
+        return self.contracts[np.asarray(action, np.intp) - self._start]
+
+    def violation(self, action: Any) -> None:
+        return None
+
+    def surely_admits(self, actions: Any, count: int) -> bool:
+        return True
+
+    def to_simulator(self, action: Any) -> Any:
+        rows = np.asarray(action, np.intp) - self._start
+        batch = take(self._raw, self.env_actions, rows.ravel())
+        return batch if rows.ndim else pick(self._raw, batch, 0)
+
+    def selection(self, action: Any) -> tuple[str, dict[str, Any]]:
+        choice = self._choices[int(action) - self._start]
+        return choice.address, dict(choice.arguments)
+
+    def action_of(self, address: str, given: Mapping[str, Any]) -> Any:
+        if (index := self._indices.get((address, *given.values()))) is None:
+            raise ActionRefused(f"{address} offers no choice {dict(given)!r:.200}.")
+        return self.space.dtype.type(index + self._start)

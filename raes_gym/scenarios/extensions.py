@@ -1,0 +1,96 @@
+"""The `x-raes-gym:*` extensions: what SDL has no syntax for.
+
+Names that a user chooses are values, never keys, because raes allows only lower_snake_case keys here.
+"""
+
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
+
+from raes_gym.scenarios.parts import ACTIONS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
+
+Key = Annotated[list[str | int], BeforeValidator(lambda key: key if isinstance(key, list) else [key])]
+Slice = Annotated[str, Field(pattern=SLICE)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Env(_Strict):
+    id: str | None = None
+    # JSON text carries the keys that raes would refuse or rewrite.
+    kwargs: Annotated[
+        dict[str, JsonValue],
+        BeforeValidator(lambda given: json.loads(given) if isinstance(given, str) else given),
+    ] = {}
+    step_seconds: Positive | None = None
+
+
+class Channel(_Strict):
+    ref: str
+    of: Literal["observation", "info", "reward", "budget"] = "observation"
+    key: Key = []
+    slice: Slice | None = None
+
+
+class ActionBinding(_Strict):
+    contract: str
+    argument: str | None = None
+    key: Key = []
+    slice: Slice | None = None
+    values: Annotated[list[JsonValue], Field(min_length=1)] | None = None
+
+
+class Uses(_Strict):
+    contract: str
+    limit: Annotated[int, Field(ge=0)]
+
+
+class Budgets(_Strict):
+    steps: Annotated[int, Field(gt=0)] | None = None
+    seconds: Positive | None = None
+    effort: Annotated[float, Field(ge=0)] | None = None
+    uses: list[Uses] = []
+    overspending: Literal["fault", "truncation"] = "fault"
+
+
+class Extensions(_Strict):
+    env: Env = Field(Env(), alias=ENV)
+    channels: list[Channel] = Field([], alias=CHANNELS)
+    actions: list[ActionBinding] = Field([], alias=ACTIONS)
+    budgets: Budgets = Field(Budgets(), alias=BUDGETS)
+
+
+_KEYS = {
+    term: list(model.model_fields)
+    for term, model in ((ENV, Env), (CHANNELS, Channel), (ACTIONS, ActionBinding), (BUDGETS, Budgets))
+}
+
+
+def read_extensions(extensions: Mapping[str, Any]) -> Extensions:
+    """Ours among a behavior specification's extensions. A misspelt owner counts as ours, and so is refused."""
+    ours = {
+        key: value
+        for key, value in extensions.items()
+        if difflib.get_close_matches(key.partition(":")[0], [OWNER], cutoff=0.85)
+    }
+    try:
+        return Extensions.model_validate(ours)
+    except ValidationError as invalid:
+        errors = invalid.errors()
+        # A misspelt key also makes the right one missing; the misspelling is the better clue.
+        error = next((e for e in errors if e["type"] == "extra_forbidden"), errors[0])
+        term, *rest = error["loc"]
+        field = str(term) + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in rest)
+        if error["type"] == "extra_forbidden":
+            known = Uses.model_fields if "uses" in rest[:-1] else _KEYS.get(str(term), _KEYS)
+            raise mistake(field, f"unknown key. The keys here are: {', '.join(known)}.") from None
+        if error["type"] == "string_pattern_mismatch":
+            raise mistake(field, f'{error["input"]!r:.60} is not a slice. Write it like "2:5".') from None
+        found = "" if error["type"] == "missing" else f" (found {error['input']!r:.60})"
+        raise mistake(field, f"{error['msg']}{found}.") from None

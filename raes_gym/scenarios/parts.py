@@ -1,0 +1,76 @@
+"""Naming a part of a space, and saying where a scenario is wrong."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space
+from raes_gym.core.errors import ScenarioError
+
+OWNER = "x-raes-gym"
+ENV, CHANNELS, ACTIONS, BUDGETS = (f"{OWNER}:{term}" for term in ("env", "channels", "actions", "budgets"))
+CONTRACT_PREFIX = "participant.action-contract."
+SLICE = r"^(-?[0-9]{1,12})?:(-?[0-9]{1,12})?$"
+
+# The Dict keys and Tuple positions that lead from a space to a part of it.
+KeyPath: TypeAlias = tuple[Any, ...]
+
+
+def mistake(field: str, problem: str) -> ScenarioError:
+    return ScenarioError(f"{field}: {problem}")
+
+
+def listed(names: Iterable[Any]) -> str:
+    """The first of some names, quoted, for a message."""
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:20]) + (", ..." if len(quoted) > 20 else "") or "none"
+
+
+def is_nested(space: Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def children(space: Space) -> dict[Any, Space]:
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
+    if not is_nested(space):
+        yield path, space
+    for key, child in children(space).items():
+        yield from leaves(child, (*path, key))
+
+
+def locate(space: Space, keys: Sequence[str | int], field: str) -> tuple[KeyPath, Space]:
+    """The part of `space` that `keys` lead to, with the keys as the space itself spells them."""
+    path = []
+    for key in keys:
+        inside = children(space)
+        spelled = {str(name): name for name in inside}
+        if str(key) not in spelled:
+            raise mistake(
+                field, f"the {type(space).__name__} has no key {key!r}. Its keys: {listed(inside)}."
+            )
+        path.append(spelled[str(key)])
+        space = inside[path[-1]]
+    return tuple(path), space
+
+
+def dig(value: Any, path: KeyPath) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def span_of(text: str | None, length: int, field: str) -> slice:
+    """The positions that "I:J" names among `length`. Unlike Python's slices, it may not overshoot or be empty."""
+    if text is None:
+        return slice(0, length)
+    first, last = text.split(":")
+    start, stop = (end + length if end < 0 else end for end in (int(first or 0), int(last or length)))
+    if not 0 <= start < stop <= length:
+        raise mistake(field, f"{text} is empty or out of range. Choose a slice within 0:{length}.")
+    return slice(start, stop)
