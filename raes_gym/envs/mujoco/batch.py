@@ -62,6 +62,7 @@ class BatchPhysics:
 
     def __init__(self, robot: Robot, model: Any, num_slots: int, threads: int) -> None:
         self._lib = _library()
+        self._clock = c_void_p.in_dll(self._lib, "mjcb_time")
         self._frame_skip = int(robot.frame_skip)
         self._stage = _VELOCITY_STAGE if robot.reads_are_current else _NO_STAGE
         self._reads_forces = not _FORCE_FIELDS.isdisjoint(robot.reads)
@@ -101,13 +102,14 @@ class BatchPhysics:
 
     def forward(self, slots: Indices) -> None:
         # This pass changes no state, so it can go where nothing looks at its results.
-        if (self.computed or self._persistent) and self._lib.mjb_forward(*self._select(slots), _ALL_STAGES):
+        wanted = self.computed or self._persistent
+        if wanted and self._untimed(self._lib.mjb_forward, *self._select(slots), _ALL_STAGES):
             raise next(iter(self._raised(slots).values()))
 
     def step(self, slots: Indices) -> None:
         lib, selection = self._lib, self._select(slots)
         stage = _NO_STAGE if self._reads_forces else self._stage
-        if lib.mjb_step(*selection, self._frame_skip, stage):
+        if self._untimed(lib.mjb_step, *selection, self._frame_skip, stage):
             self._errors.update(self._raised(slots))
         if self._reads_forces:
             lib.mjb_apply(*selection, lib.mj_rnePostConstraint, None, 0)
@@ -123,6 +125,19 @@ class BatchPhysics:
 
     def copy_slot(self, slot: int, data: Any) -> None:
         self._lib.mjb_getData(self._batch, slot, data._address)
+
+    def _untimed(self, function: Any, *arguments: Any) -> Any:
+        """Call with MuJoCo's profiler paused.
+
+        The Python bindings switch it on for the whole process, and reading the clock some thirty times
+        in each forward pass takes a small model almost as long as its physics.
+        """
+        clock, self._clock.value = self._clock.value, None
+        try:
+            return function(*arguments)
+        finally:
+            if clock:  # else another thread's batch has paused it, and will put it back
+                self._clock.value = clock
 
     def _select(self, slots: Indices) -> tuple[int, bytes, int]:
         return self._batch, slots.astype(np.intc).tobytes(), len(slots)

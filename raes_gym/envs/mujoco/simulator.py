@@ -5,6 +5,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import seeding
@@ -13,6 +14,7 @@ from raes_gym.core.batches import Indices
 from raes_gym.envs.mujoco.batch import BatchPhysics
 from raes_gym.envs.mujoco.data import Array
 from raes_gym.envs.mujoco.robot import Robot, draw
+from raes_gym.envs.mujoco.specialise import specialised
 from raes_gym.envs.simulator import Opened, Stepped
 
 
@@ -31,7 +33,11 @@ class BatchedSimulator:
         self.step_seconds: float | None = robot.dt
         self.model = robot.model
         self._robot = robot
-        self._physics = BatchPhysics(robot, robot.model, num_envs, threads)
+        from_file = type(robot).load_model is Robot.load_model
+        xml_path = expand_model_path(robot.xml_file) if from_file else None
+        # Rendering copies a slot's MjData, which must be one of the model that is drawn.
+        model = robot.model if robot.render_mode else specialised(robot.model, xml_path)
+        self._physics = BatchPhysics(robot, model, num_envs, threads)
         self._rngs: dict[int, np.random.Generator] = {}
         self._steps = np.zeros(num_envs, np.int64)
         self._max_steps = spec.max_episode_steps or np.iinfo(np.int64).max
