@@ -19,7 +19,7 @@ ARM_TASKS = {
     for task in (
         ArmTask("Reach", 50, "Move the gripper to the green marker."),
         ArmTask("Lift", 150, "Lift the red cube to the green marker."),
-        ArmTask("PickPlace", 200, "Put the red cube on the stand and let go."),
+        ArmTask("PickPlace", 200, "Put the red cube on the stand and draw the gripper back."),
     )
 }
 

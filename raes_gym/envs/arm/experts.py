@@ -54,8 +54,8 @@ def _pick_place(seen: Observation) -> Array:
     is_above = _length(to_goal[..., :2]) < 0.01
     is_clear = to_goal[..., 2:] < -0.015
     carry = np.where(is_above, to_goal, np.where(is_clear, to_goal, to_goal * _UP) + 0.05 * _UP)
-    is_seated = is_above & (np.abs(to_goal[..., 2:]) < 0.003)
-    let_go = _action(seen, np.zeros_like(to_goal), close=False)
+    is_seated = (_length(to_goal) < 0.015) & (np.abs(to_goal[..., 2:]) < 0.003)
+    let_go = _action(seen, np.where(seen["gripper"] > 0.06, _UP, 0), close=False)
     return np.where(is_seated, let_go, _fetch_then(seen, _action(seen, carry, close=True)))
 
 
@@ -81,7 +81,7 @@ def _action(seen: Observation, move: Array, close: Array | bool, turn: Array | f
 
 
 def _length(vectors: Array) -> Array:
-    return np.asarray(np.sqrt(np.vecdot(vectors, vectors, keepdims=True)))
+    return np.asarray(np.linalg.norm(vectors, axis=-1, keepdims=True))
 
 
 def _yaw(quat: Array) -> Array:

@@ -22,6 +22,8 @@ _HOME = np.array([0, 0.3706, 0, 1.7717, 0, 0.9993, 0])  # the hand points down f
 _FINGER_TRAVEL = 0.04
 _STEP = np.repeat([MOVE_PER_STEP, TURN_PER_STEP], 3)
 _SUCCESS_BONUS = 1.0
+_TOLERANCE = 0.02
+_WITHDRAWAL = 0.08  # how far the hand must draw back from a cube that it has placed
 
 
 class Arm(Robot):
@@ -53,7 +55,7 @@ class Arm(Robot):
         data.qpos[:, _FINGERS] = _FINGER_TRAVEL
         self.place_props(data)
         data.forward()
-        data.ctrl = data.actuator_length  # every servo holds still
+        data.ctrl[:] = data.actuator_length  # every servo holds still
 
     def control(self, data: Data, actions: Array) -> None:
         actions = np.clip(actions.astype(np.float64), -1, 1)
@@ -67,7 +69,7 @@ class Arm(Robot):
         return {
             "eef_pos": _hand(data),
             "eef_quat": data.sensordata[:, 3:7],
-            "gripper": _opening(data)[:, None],
+            "gripper": data.qpos[:, _FINGERS].sum(axis=1, keepdims=True),
             "gripper_qpos": data.qpos[:, _FINGERS],
             "goal_pos": _goal(data),
         }
@@ -87,7 +89,7 @@ class ArmReach(Arm):
 
     def progress(self, data: Data) -> tuple[Array, Array]:
         distance = norm(_goal(data) - _hand(data))
-        return distance, distance < 0.02
+        return distance, distance < _TOLERANCE
 
 
 class CubeTask(Arm):
@@ -111,14 +113,6 @@ class CubeTask(Arm):
     def observe(self, data: Data) -> dict[str, Array]:
         return super().observe(data) | {"object_pos": _cube(data), "object_quat": data.qpos[:, _CUBE_QUAT]}
 
-    def progress(self, data: Data) -> tuple[Array, Array]:
-        to_cube, to_goal = norm(_cube(data) - _hand(data)), norm(_goal(data) - _cube(data))
-        return to_cube + to_goal, (to_goal < 0.02) & self.is_delivered(data)
-
-    def is_delivered(self, data: Data) -> Array:
-        """What success needs, besides a cube at the goal."""
-        raise NotImplementedError
-
 
 class ArmLift(CubeTask):
     xml_file = str(_ASSETS / "lift.xml")
@@ -128,8 +122,9 @@ class ArmLift(CubeTask):
         # Drawn apart from the cube, so that the goal gives nothing away where a scenario hides the cube.
         data.mocap_pos[:, 0] = data.uniform((0.38, -0.1, 0.14), (0.52, 0.1, 0.26), 3)
 
-    def is_delivered(self, data: Data) -> Array:
-        return norm(_cube(data) - _hand(data)) < 0.03  # held, not flung
+    def progress(self, data: Data) -> tuple[Array, Array]:
+        to_cube, to_goal = _legs(data)
+        return to_cube + to_goal, (to_goal < _TOLERANCE) & (to_cube < 0.03)  # held, not flung
 
 
 class ArmPickPlace(CubeTask):
@@ -139,19 +134,21 @@ class ArmPickPlace(CubeTask):
         super().place_props(data)
         data.mocap_pos[:, 0, :2] = data.uniform((0.37, 0.12), (0.53, 0.2), 2)
 
-    def is_delivered(self, data: Data) -> Array:
-        seated = np.abs(_goal(data) - _cube(data))[:, 2] < 0.002
-        delivered: Array = seated & (norm(data.qvel[:, _CUBE_VELOCITY]) < 0.02) & (_opening(data) > 0.07)
-        return delivered
+    def progress(self, data: Data) -> tuple[Array, Array]:
+        to_cube, to_goal = _legs(data)
+        is_placed = (to_goal < _TOLERANCE) & (np.abs(_goal(data) - _cube(data))[:, 2] < 0.002)
+        distance = np.where(is_placed, np.maximum(_WITHDRAWAL - to_cube, 0), to_cube + to_goal + _WITHDRAWAL)
+        is_still = norm(data.qvel[:, _CUBE_VELOCITY]) < 0.02
+        return distance, is_placed & is_still & (to_cube > _WITHDRAWAL)
+
+
+def _legs(data: Data) -> tuple[Array, Array]:
+    """From the hand to the cube, and from the cube to the goal."""
+    return norm(_cube(data) - _hand(data)), norm(_goal(data) - _cube(data))
 
 
 def _hand(data: Data) -> Array:
     return data.sensordata[:, :3]
-
-
-def _opening(data: Data) -> Array:
-    opening: Array = np.add(*data.qpos[:, _FINGERS].T)
-    return opening
 
 
 def _cube(data: Data) -> Array:

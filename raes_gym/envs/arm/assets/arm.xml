@@ -8,12 +8,12 @@
   <visual>
     <global offwidth="1280" offheight="960"/>
     <headlight ambient="0.42 0.42 0.42" diffuse="0.3 0.3 0.3" specular="0 0 0"/>
-    <quality shadowsize="2048" numslices="24" numstacks="8"/>
+    <quality shadowsize="3072" numslices="24" numstacks="8"/>
     <map znear="0.01" shadowclip="0.9"/>
   </visual>
 
   <asset>
-    <texture name="tiles" type="2d" builtin="flat" rgb1="0.84 0.86 0.89" mark="edge" markrgb="0.7 0.73 0.78"
+    <texture name="tiles" type="2d" builtin="flat" rgb1="0.6 0.7 0.82" mark="edge" markrgb="0.74 0.81 0.9"
              width="96" height="96"/>
     <material name="bench" texture="tiles" texuniform="true" texrepeat="14 14" specular="0"/>
     <material name="shell" rgba="0.97 0.97 0.98 1" specular="0.4" shininess="0.6"/>
@@ -46,7 +46,7 @@
     <light directional="true" pos="0.9 -0.6 1.5" dir="-0.35 0.3 -1" diffuse="0.42 0.42 0.4" specular="0.2 0.2 0.2"/>
     <geom name="bench" type="plane" size="0 0 0.1" material="bench" conaffinity="3"/>
     <site name="origin"/>
-    <camera name="agentview" pos="1.12 -0.78 0.72" xyaxes="0.69 0.724 0 -0.287 0.274 0.918" fovy="42"/>
+    <camera name="agentview" pos="1.22 -0.6 0.72" xyaxes="0.55 0.835 0 -0.334 0.22 0.917" fovy="44"/>
 
     <geom class="housing" size="0.11 0.01" pos="0 0 0.01"/>
     <geom size="0.075 0.055" pos="0 0 0.075"/>
