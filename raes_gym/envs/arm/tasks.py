@@ -84,7 +84,7 @@ class ArmReach(Arm):
 
     def place_props(self, data: Data) -> None:
         # Well to one side, where the hand neither starts nor is likely to wander.
-        x, y, z = data.uniform((0.32, -0.1, 0.05), (0.58, 0.1, 0.32), 3).T
+        x, y, z = data.uniform((0.34, -0.1, 0.05), (0.58, 0.1, 0.31), 3).T
         data.mocap_pos[:, 0] = np.stack([x, y + np.copysign(0.13, y), z], axis=1)
 
     def progress(self, data: Data) -> tuple[Array, Array]:

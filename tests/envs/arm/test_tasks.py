@@ -141,9 +141,22 @@ def test_the_hand_stops_calmly_at_the_edge_of_its_workspace(corner):
     env = gym.make(REACH).unwrapped
     env.reset(seed=0)
     seen = hold(env, [*(100 * np.array(corner)), 0, 0, 0, 0], 40)
-    edge = np.where(np.array(corner) > 0, (0.62, 0.26, 0.36), (0.28, -0.26, 0.014))
+    edge = np.where(np.array(corner) > 0, (0.6, 0.25, 0.33), (0.32, -0.25, 0.014))
     assert seen["eef_pos"] == pytest.approx(edge, abs=0.002)
     assert np.abs(env.data.qvel).max() < 0.05
+
+
+def test_wild_actions_leave_the_arm_upright_and_able_to_finish():
+    rng, slots = np.random.default_rng(0), np.arange(30)
+    simulator = batched_simulator(gym.spec(REACH), len(slots), threads=2)
+    simulator.reset(slots, slots.tolist(), None)
+    for actions in rng.choice([-1.0, 1.0], (10, len(slots), 7)).repeat(15, axis=0):
+        stepped = simulator.step(slots, actions)
+        assert not stepped.faults
+    for _ in range(40):
+        stepped = simulator.step(slots, expert_for(REACH)(stepped.observations))
+    assert stepped.terminated.all()
+    assert np.abs(stepped.observations["eef_quat"][:, 1:3]).max() < 0.01
 
 
 def lifted(env):

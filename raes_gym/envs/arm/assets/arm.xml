@@ -28,7 +28,7 @@
   <default>
     <!-- Shapes are for looks unless they say otherwise: inside the workspace only the hand can touch anything. -->
     <geom type="cylinder" material="shell" contype="0" conaffinity="0" solref="0.01 1" solimp="0.98 0.995 0.001"/>
-    <joint armature="0.05" damping="1"/>
+    <joint armature="0.05" damping="1" solreflimit="0.01 1"/>
     <site group="3"/>
     <default class="housing"><geom material="housing"/></default>
     <default class="trim"><geom material="trim"/></default>
@@ -65,29 +65,30 @@
         <body name="upper_arm" pos="0 0 0.18" gravcomp="1">
           <inertial pos="0 0 0.11" mass="1.2" diaginertia="0.005 0.005 0.002"/>
           <!-- Seven joints serve six coordinates. This spring keeps the spare freedom, the elbow, upright. -->
-          <joint name="upper_arm_roll" axis="0 0 1" range="-2.9 2.9" stiffness="10"/>
+          <joint name="upper_arm_roll" axis="0 0 1" range="-0.5 0.5" stiffness="20"/>
           <geom size="0.049" fromto="0 0 0 0 0 0.18"/>
           <geom class="housing" size="0.057" fromto="0 -0.06 0.18 0 0.06 0.18"/>
           <geom class="trim" size="0.038" fromto="0 -0.066 0.18 0 0.066 0.18"/>
           <body name="elbow" pos="0 0 0.18" gravcomp="1">
             <inertial pos="0 0 0.08" mass="0.8" diaginertia="0.003 0.003 0.001"/>
-            <joint name="elbow" axis="0 1 0" range="0.1 2.6"/>
+            <joint name="elbow" axis="0 1 0" range="0.3 2.7"/>
             <geom size="0.045" fromto="0 0 0 0 0 0.17"/>
             <geom class="housing" size="0.046 0.007" pos="0 0 0.177"/>
             <body name="forearm" pos="0 0 0.18" gravcomp="1">
               <inertial pos="0 0 0.12" mass="0.6" diaginertia="0.002 0.002 0.0006"/>
-              <joint name="forearm_roll" axis="0 0 1" range="-2.9 2.9"/>
+              <!-- These limits, and those of the wrist's pitch, stop the wrist from flipping over. -->
+              <joint name="forearm_roll" axis="0 0 1" range="-1.2 1.2"/>
               <geom size="0.037" fromto="0 0 0 0 0 0.2"/>
               <geom class="housing" size="0.044" fromto="0 -0.046 0.2 0 0.046 0.2"/>
               <geom class="trim" size="0.028" fromto="0 -0.051 0.2 0 0.051 0.2"/>
               <body name="wrist" pos="0 0 0.2" gravcomp="1">
                 <inertial pos="0 0 0.04" mass="0.3" diaginertia="0.0003 0.0003 0.0002"/>
-                <joint name="wrist_pitch" axis="0 1 0" range="-2.2 2.2"/>
+                <joint name="wrist_pitch" axis="0 1 0" range="0.05 2.4"/>
                 <geom size="0.034" fromto="0 0 0 0 0 0.085"/>
                 <!-- Turned over, so that its axes are the world's when the fingers point straight down. -->
                 <body name="hand" pos="0 0 0.085" quat="0 0 -1 0" gravcomp="1">
                   <inertial pos="0 0 -0.03" mass="0.3" diaginertia="0.0004 0.0002 0.0004"/>
-                  <joint name="wrist_roll" axis="0 0 1" range="-2.9 2.9"/>
+                  <joint name="wrist_roll" axis="0 0 1" range="-3.1 3.1"/>
                   <geom material="steel" size="0.03 0.008" pos="0 0 -0.008"/>
                   <geom name="palm" class="hand" material="housing" size="0.022 0.058 0.017" pos="0 0 -0.033"/>
                   <geom class="trim" type="box" size="0.0225 0.0585 0.002" pos="0 0 -0.042"/>
@@ -118,11 +119,11 @@
   <!-- Cartesian servos: MuJoCo turns the hand's pose error into joint torques at every substep.
        The first six controls are the target position and rotation vector; their ranges are the workspace. -->
   <actuator>
-    <position name="x" class="translate" site="eef" refsite="origin" gear="1 0 0 0 0 0" ctrlrange="0.28 0.62"/>
-    <position name="y" class="translate" site="eef" refsite="origin" gear="0 1 0 0 0 0" ctrlrange="-0.26 0.26"/>
-    <position name="z" class="translate" site="eef" refsite="origin" gear="0 0 1 0 0 0" ctrlrange="0.014 0.36"/>
-    <position name="rx" class="rotate" site="eef" refsite="origin" gear="0 0 0 1 0 0" ctrlrange="-0.5 0.5"/>
-    <position name="ry" class="rotate" site="eef" refsite="origin" gear="0 0 0 0 1 0" ctrlrange="-0.5 0.5"/>
+    <position name="x" class="translate" site="eef" refsite="origin" gear="1 0 0 0 0 0" ctrlrange="0.32 0.6"/>
+    <position name="y" class="translate" site="eef" refsite="origin" gear="0 1 0 0 0 0" ctrlrange="-0.25 0.25"/>
+    <position name="z" class="translate" site="eef" refsite="origin" gear="0 0 1 0 0 0" ctrlrange="0.014 0.33"/>
+    <position name="rx" class="rotate" site="eef" refsite="origin" gear="0 0 0 1 0 0" ctrlrange="-0.3 0.3"/>
+    <position name="ry" class="rotate" site="eef" refsite="origin" gear="0 0 0 0 1 0" ctrlrange="-0.3 0.3"/>
     <position name="rz" class="rotate" site="eef" refsite="origin" gear="0 0 0 0 0 1" ctrlrange="-1.2 1.2"/>
     <position name="left_finger" class="grip" joint="left_finger"/>
     <position name="right_finger" class="grip" joint="right_finger"/>
