@@ -28,7 +28,7 @@ class Alternatives:
         return int(action[0])
 
     def violation(self, action: Any) -> str | None:
-        return self._contracts[action[0]].violation(action[1])
+        return self._contracts[int(action[0])].violation(action[1])
 
     def surely_admits(self, actions: Any, count: int) -> bool:
         return False
@@ -36,10 +36,10 @@ class Alternatives:
     def to_simulator(self, action: Any) -> Any:
         if isinstance(action[0], tuple | list):
             return stack(self._raw, [self.to_simulator(row) for row in action])
-        return map_leaves(_widened, self._raw, self._contracts[action[0]].to_simulator(action[1]))
+        return map_leaves(_widened, self._raw, self._contracts[int(action[0])].to_simulator(action[1]))
 
     def selection(self, action: Any) -> tuple[str, dict[str, Any]]:
-        return self._contracts[action[0]].selection(action[1])
+        return self._contracts[int(action[0])].selection(action[1])
 
     def action_of(self, address: str, given: Mapping[str, Any]) -> Any:
         index = self.addresses.index(address)

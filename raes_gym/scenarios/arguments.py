@@ -158,7 +158,7 @@ def _bind(
     if definition["value_type"] != wanted:
         raise mistake(
             f"{field}.value_type",
-            f"must be {wanted} to fill a {type(space).__name__}. Or bind it, with `key` or `values` in {ACTIONS}.",
+            f"must be {wanted} to fill a {type(space).__name__}. Or give `key` or `values` in {ACTIONS}.",
         )
     if not is_array and text is not None:
         raise mistake(f"{at}.slice", f"a {type(space).__name__} cannot be sliced.")

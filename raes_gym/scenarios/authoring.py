@@ -4,9 +4,10 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.batches import ARRAY_SPACES, Space
@@ -17,49 +18,67 @@ from raes_gym.scenarios.sdl_text import Draft, sdl_text
 CONTRACT = "act"
 REWARD = {"ref": "reward", "of": "reward"}
 # With more parts than this, or keys that SDL cannot carry, an action is one argument of JSON text.
-_MAX_PARTS = 256
+_MAX_ARGUMENTS = 256
 # raes's canonical JSON has no greater integer.
 _MAX_INTEGER = 2**53 - 1
 
 
 def implied_scenario(observation_space: Space, action_space: Space) -> str:
     """SDL text that shows the whole observation, whatever its space, and the reward, and bounds no Box."""
-    arguments: dict[str, dict[str, Any]] = {}
-    bindings = []
-    for path, part in action_parts(action_space):
-        name = identifier(path or ["action"], arguments)
-        arguments[name] = definition_of(part, math.prod(part.shape or ()))
-        if isinstance(part, ARRAY_SPACES) and not isinstance(part, spaces.Box):
-            low, high = bounds_of(part)
-            arguments[name] |= stated_bounds(low.min(initial=_MAX_INTEGER), high.max(initial=-_MAX_INTEGER))
-        if path:
-            bindings.append({"contract": CONTRACT, "argument": name, **key_of(path)})
+    arguments, bindings = whole_action(action_space, None)
     description = f"Implied by an env that gives {type(observation_space).__name__} observations."
     shown = [{"ref": "observation"}, REWARD]
     return sdl_text(Draft("implied", description, {CONTRACT: arguments}, bindings, shown))
 
 
-def action_parts(space: Space) -> Iterator[tuple[KeyPath, Space]]:
+def whole_action(space: Space, box_limit: float | None) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The arguments of one contract for all of an action, and their bindings.
+
+    A Box is bounded by its own bounds and by `box_limit`; with None it is not bounded at all.
+    """
     parts = list(leaves(space))
     keys = [str(key) for path, _ in parts for key in path]
-    is_plain = all(key.isprintable() and "${" not in key for key in keys)
-    return iter(parts if is_plain and len(parts) <= _MAX_PARTS else [((), space)])
+    if len(parts) > _MAX_ARGUMENTS or not all(key.isprintable() and "${" not in key for key in keys):
+        parts = [((), space)]
+    arguments: dict[str, Any] = {}
+    bindings = []
+    for path, part in parts:
+        pieces = _pieces(part, box_limit, _MAX_ARGUMENTS // len(parts))
+        for span, definition in pieces.items():
+            place = key_of(path) | ({"slice": span} if len(pieces) > 1 else {})
+            name = identifier([*(path or ["action"]), place.get("slice", "")], arguments)
+            arguments[name] = definition
+            if place:
+                bindings.append({"contract": CONTRACT, "argument": name, **place})
+    return arguments, bindings
 
 
-def definition_of(part: Space, size: int) -> dict[str, Any]:
-    """The type of an argument that fills `size` values of a part of the action."""
+def _pieces(part: Space, box_limit: float | None, most: int) -> dict[str, dict[str, Any]]:
+    """A definition for each run of equal bounds, by its slice, as an argument has only one pair."""
     if not isinstance(part, ARRAY_SPACES):
-        return {"value_type": "string"}
-    definition: dict[str, Any] = {"value_type": "number" if isinstance(part, spaces.Box) else "integer"}
-    if part.shape:
-        definition |= {"cardinality": "many", "min_items": size, "max_items": size, "unique_items": False}
-    return definition
-
-
-def stated_bounds(low: Any, high: Any) -> dict[str, float]:
-    """Those of two NumPy scalars that SDL can state."""
-    bounds = {"minimum": low.item(), "maximum": high.item()}
-    return {word: bound for word, bound in bounds.items() if abs(bound) < _MAX_INTEGER}
+        return {"": {"value_type": "string"}}
+    low, high = (bound.astype(object) for bound in bounds_of(part))
+    if isinstance(part, spaces.Box):
+        if box_limit is None:
+            low[:], high[:] = -math.inf, math.inf
+        else:
+            # Admit the limit both as given and as rounded to the Box's dtype, which is what np.clip gives.
+            rounded = part.low.dtype.type(box_limit) if part.low.dtype.kind == "f" else box_limit
+            limit = max(box_limit, float(rounded))
+            low, high = np.maximum(low * 1, -limit), np.minimum(high * 1, limit)
+    cuts = (np.flatnonzero((low[1:] != low[:-1]) | (high[1:] != high[:-1])) + 1).tolist()
+    pieces = {}
+    for start, stop in itertools.pairwise([0, *(cuts if len(cuts) < most else ()), len(low)]):
+        definition: dict[str, Any] = {"value_type": "number" if isinstance(part, spaces.Box) else "integer"}
+        bounds = {
+            "minimum": low[start:stop].min(initial=math.inf),
+            "maximum": high[start:stop].max(initial=-math.inf),
+        }
+        definition |= {word: bound for word, bound in bounds.items() if abs(bound) <= _MAX_INTEGER}
+        if (size := stop - start) != 1 or (part.shape and not cuts):
+            definition |= {"cardinality": "many", "min_items": size, "max_items": size, "unique_items": False}
+        pieces[f"{start}:{stop}"] = definition
+    return pieces
 
 
 def key_of(path: KeyPath) -> dict[str, Any]:

@@ -32,7 +32,7 @@ class Allowance:
     effort_paths: tuple[KeyPath, ...]  # the Boxes of the env's action, if effort is limited
 
     def effort_of(self, env_action: Any) -> float:
-        """The sum of the squares of an action's values: in float64 and in order, so a batch gives the same bits."""
+        """The sum of an action's squares: in float64 and in order, so that a batch gives the same bits."""
         total = 0.0
         for path in self.effort_paths:
             for value in np.asarray(dig(env_action, path) if path else env_action).ravel().tolist():

@@ -24,7 +24,7 @@ class Choice(NamedTuple):
 
 
 def choices_of(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]], raw: Space) -> list[Choice]:
-    """The choices of a contract with at most one argument. Without `values`, the argument is the env's action."""
+    """The choices of a contract of at most one argument, which without `values` is the env's action."""
     field = f"action_contracts.{contract.name}.arguments"
     definitions = contract.argument_definitions
     if (

@@ -10,11 +10,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
+from raes_gym.core.arguments import argument_from_json
+from raes_gym.core.space_json import MALFORMED
 from raes_gym.scenarios.parts import ACTIONS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
 
 Key = Annotated[list[str | int], BeforeValidator(lambda key: key if isinstance(key, list) else [key])]
 Slice = Annotated[str, Field(pattern=SLICE)]
 Positive = Annotated[float, Field(gt=0)]
+
+
+def _keyword_arguments(given: Any) -> Any:
+    """A mapping, or JSON text for one whose keys raes would refuse or rewrite."""
+    try:
+        return argument_from_json(json.loads(given) if isinstance(given, str) else given)
+    except MALFORMED as error:
+        raise ValueError(f"give a mapping, or JSON text of one: {error}") from None
 
 
 class _Strict(BaseModel):
@@ -23,11 +33,7 @@ class _Strict(BaseModel):
 
 class Env(_Strict):
     id: str | None = None
-    # JSON text carries the keys that raes would refuse or rewrite.
-    kwargs: Annotated[
-        dict[str, JsonValue],
-        BeforeValidator(lambda given: json.loads(given) if isinstance(given, str) else given),
-    ] = {}
+    kwargs: Annotated[dict[str, Any], BeforeValidator(_keyword_arguments)] = {}
     step_seconds: Positive | None = None
 
 
@@ -60,10 +66,12 @@ class Budgets(_Strict):
 
 
 class Extensions(_Strict):
-    env: Env = Field(Env(), alias=ENV)
-    channels: list[Channel] = Field([], alias=CHANNELS)
-    actions: list[ActionBinding] = Field([], alias=ACTIONS)
-    budgets: Budgets = Field(Budgets(), alias=BUDGETS)
+    model_config = ConfigDict(alias_generator=lambda term: f"{OWNER}:{term}")
+
+    env: Env = Env()
+    channels: list[Channel] = []
+    actions: list[ActionBinding] = []
+    budgets: Budgets = Budgets()
 
 
 _KEYS = {
@@ -73,7 +81,7 @@ _KEYS = {
 
 
 def read_extensions(extensions: Mapping[str, Any]) -> Extensions:
-    """Ours among a behavior specification's extensions. A misspelt owner counts as ours, and so is refused."""
+    """Ours among a specification's extensions. A misspelt owner counts as ours, and so is refused."""
     ours = {
         key: value
         for key, value in extensions.items()

@@ -17,6 +17,7 @@ from raes_gym.scenarios.view import View
 
 # One slot, which goes with single values; or ascending slots, which go with a batch of one row for each.
 At: TypeAlias = int | Indices
+_REMEDY = "Nothing has moved; keep actions within the action space."
 
 
 class Ledger:
@@ -43,16 +44,14 @@ class Ledger:
         """Raise `ActionRefused` if an action breaks its contract. Budgets play no part, so none can leak."""
         if not isinstance(at, np.ndarray):
             if problem := self._actions.violation(actions):
-                raise ActionRefused(f"The action was refused: {problem}. Clip it to action_space.")
+                raise ActionRefused(f"Action refused: {problem}. {_REMEDY}")
         elif not self._actions.surely_admits(actions, len(at)):
             for row, slot in enumerate(at):
                 if problem := self._actions.violation(pick(self._actions.space, actions, row)):
-                    raise ActionRefused(
-                        f"The action of slot {slot} was refused: {problem}. Clip it to action_space."
-                    )
+                    raise ActionRefused(f"Action refused in slot {slot}: {problem}. {_REMEDY}")
 
     def charge(self, at: At, actions: Any) -> dict[int, str]:
-        """Book actions that are about to be applied. Those that would overspend are not: {slot: budget name}."""
+        """Book actions before they are applied, except those that would overspend: {slot: budget name}."""
         if not isinstance(at, np.ndarray):
             return self._charge_one(at, actions)
         over: dict[int, str] = {}

@@ -66,7 +66,7 @@ def dig(value: Any, path: KeyPath) -> Any:
 
 
 def span_of(text: str | None, length: int, field: str) -> slice:
-    """The positions that "I:J" names among `length`. Unlike Python's slices, it may not overshoot or be empty."""
+    """What "I:J" names among `length` positions. Unlike Python's, it may not overshoot or be empty."""
     if text is None:
         return slice(0, length)
     first, last = text.split(":")

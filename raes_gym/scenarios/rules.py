@@ -55,7 +55,7 @@ class Rules:
     def action_of(self, address: str, arguments: Mapping[str, Any]) -> Any:
         """The action that a selection stands for.
 
-        Arguments carry no dtype: a Box action comes back in its space's if that loses nothing, else as float64.
+        Arguments carry no dtype: a Box action gets its space's if that loses nothing, else float64.
         """
         if address not in self.scenario.contract_addresses:
             raise ActionRefused(f"{address!r:.200} is not one of the participant's action contracts.")
@@ -70,7 +70,7 @@ class Rules:
     def turns(
         self, observations: Iterable[Any], actions: Iterable[Any], rewards: Iterable[float]
     ) -> Iterator[Turn]:
-        """The T + 1 rows of an episode as its participant had them, from the env's observations and rewards."""
+        """An episode's T + 1 rows as its participant had them, from the env's observations and rewards."""
         ledger = self.ledger(1)
         raw = iter(observations)
         yield Turn(None, ledger.observe(0, next(raw)), 0.0, ledger.exhausted(0))

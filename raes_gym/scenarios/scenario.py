@@ -1,10 +1,11 @@
 """A scenario file, parsed and compiled by raes."""
 
+import copy
 import functools
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Extensions
 
 MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_NODES = 20_000
 SUFFIXES = (".yaml", ".yml", ".sdl")
 EXAMPLE_PREFIX = "example:"
 _EXAMPLES = Path(__file__).with_name("examples")
@@ -25,7 +28,7 @@ _EXAMPLES = Path(__file__).with_name("examples")
 
 @dataclass(frozen=True)
 class Scenario:
-    """What one participant may see, do and spend. Addresses are the keys of `model`, raes's compiled model."""
+    """What one participant may see, do and spend. Addresses are keys of raes's compiled `model`."""
 
     text: str = field(repr=False)
     source: str = field(compare=False)  # the file, for messages
@@ -47,10 +50,10 @@ class Scenario:
 
     @property
     def env_kwargs(self) -> dict[str, Any]:
-        return self.extensions.env.model_dump()["kwargs"]  # type: ignore[no-any-return]
+        return copy.deepcopy(self.extensions.env.kwargs)
 
     def bind(self, observation_space: Space, action_space: Space, step_seconds: float | None) -> Rules:
-        """The rules for an env with these spaces. Raises `ScenarioError` if the scenario does not fit them."""
+        """The rules for an env with these spaces. Raises `ScenarioError` if they do not fit."""
         with _naming(self.source):
             return Rules(self, observation_space, action_space, step_seconds)
 
@@ -93,6 +96,7 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
     """Parse and compile SDL text. `source` names it in messages."""
     with _naming(source):
         _check_size(len(text))
+        _check_shape(text)
         # Late, as importing raes takes seconds.
         from raes_gym.scenarios.extensions import read_extensions
         from raes_gym.scenarios.sdl import SHOWN, check_references, compile_sdl
@@ -125,6 +129,21 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
 def _check_size(size: int) -> None:
     if size > MAX_BYTES:
         raise ScenarioError(f"a scenario may be at most {MAX_BYTES // 1024} KiB, and this one is larger.")
+
+
+def _check_shape(text: str) -> None:
+    """Stop at the first node too many. raes has such limits too, but builds the whole tree first."""
+    import yaml
+
+    depth = nodes = 0
+    with suppress(yaml.YAMLError):  # raes will say what is wrong
+        for event in yaml.parse(text, yaml.SafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            nodes += isinstance(event, yaml.NodeEvent)
+            if depth > MAX_DEPTH or nodes > MAX_NODES:
+                limit = f"a depth of {MAX_DEPTH}" if depth > MAX_DEPTH else f"{MAX_NODES:,} YAML nodes"
+                line = event.start_mark.line + 1 if event.start_mark else 1
+                raise ScenarioError(f"line {line} goes past {limit}, the limit for a scenario.")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """SDL text through raes's parser and compiler, and the refusal of all that cannot be honoured."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import raes
@@ -10,7 +11,7 @@ from raes_gym.core.errors import ScenarioError
 from raes_gym.scenarios.extensions import Extensions
 from raes_gym.scenarios.parts import CHANNELS, CONTRACT_PREFIX, ENV, listed, mistake
 
-LIMITS = raes.SDLParserLimits(max_depth=32, max_nodes=20_000, max_expanded_nodes=40_000)
+LIMITS = raes.SDLParserLimits(max_expanded_nodes=40_000)  # with every alias written out
 SHOWN = ("observable", "disclosed")
 WITHHELD = ("hidden", "concealed", "evidence_only")
 
@@ -49,11 +50,14 @@ def compile_sdl(text: str) -> tuple[str, str, Any]:
 
 
 def _explain(error: Any) -> str:
-    found = [
-        f"{item.pointer.strip('/').replace('/', '.') or 'SDL'} (line {item.primary_range.start.line}): {item.message}"
-        for item in getattr(error, "diagnostics", ())[:5]
-    ]
-    return "\n  ".join(found) or str(error)[:2000]
+    """The first few of raes's findings, each with its field and line where raes knows them."""
+    findings = []
+    for item, text in zip_longest(getattr(error, "diagnostics", ()), getattr(error, "errors", ())):
+        if item is not None:
+            field = item.pointer.strip("/").replace("/", ".") or "SDL"
+            text = f"{field} (line {item.primary_range.start.line}): {item.message}"
+        findings.append(text[:500])
+    return "\n  ".join(findings[:5]) or str(error)[:500]
 
 
 def _unsupported(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -13,8 +13,8 @@ _PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.AS
 _EVIDENCE = "evidence.episode"
 # raes demands these five of every argument.
 _VERBATIM = (
-    "normalization: identity, omission: reject,\n"
-    "normalization_disclosure_ref: unchanged, omission_disclosure_ref: required, loss_disclosure_ref: lossless"
+    "normalization: identity, normalization_disclosure_ref: unchanged,\n"
+    "omission: reject, omission_disclosure_ref: required, loss_disclosure_ref: lossless"
 )
 
 
@@ -89,8 +89,9 @@ def _contract(name: str, arguments: Mapping[str, Mapping[str, Any]], target: str
   procedure_basis: One step of the env.
   realization_profile: gymnasium
   fidelity_claim: That of the env.
-  preconditions: [{{precondition_id: running, precondition_class: realization, description: The episode runs.}}]
-  effects: [{{effect_id: stepped, effect_class: intended_effect, description: One step., target_refs: [{target}]}}]
+  preconditions: [{{precondition_id: running, precondition_class: realization, description: Not ended.}}]
+  effects:
+    - {{effect_id: stepped, effect_class: intended_effect, description: One step., target_refs: [{target}]}}
   failure_classes: [backend_error]
   arguments:{"" if defined else " {}"}
 {defined}"""
@@ -112,7 +113,7 @@ def _entry(key: str, value: Any) -> str:
 
 
 def _flow(value: Any) -> str:
-    """One line of YAML. PyYAML will not do: it leaves strings such as 1e5 bare, which raes reads as numbers."""
+    """One line of YAML. PyYAML would leave strings such as 1e5 bare, which raes reads as numbers."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
