@@ -6,7 +6,9 @@ This calls the C interface beneath `mujoco.batch` (mjbatch.h), because the Pytho
 
 import ctypes
 import functools
+import os
 import weakref
+from collections.abc import Callable
 from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from raes_gym.envs.mujoco.robot import Robot
 
 _SELECTION = (c_void_p, c_char_p, c_int)  # the batch, int32 slots, and their number
 PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
+    "mjb_defaultConfig": (None, c_void_p),
     "mjb_makeBatch": (c_void_p, c_void_p, c_int, c_void_p, c_char_p, c_int),
     "mjb_deleteBatch": (None, c_void_p),
     "mjb_state": (c_void_p, c_void_p),
@@ -42,7 +45,7 @@ _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.m
 
 
 class _Config(ctypes.Structure):
-    _fields_ = (("nthread", c_int), ("persistent", ctypes.c_bool))
+    _fields_ = (("nthread", c_int), ("persistent", ctypes.c_bool), ("later_additions", ctypes.c_byte * 256))
 
 
 @functools.cache
@@ -57,12 +60,31 @@ def _library() -> ctypes.CDLL:
     return library
 
 
+@functools.cache
+def _profiler_clock() -> c_void_p:
+    return c_void_p.in_dll(_library(), "mjcb_time")
+
+
+def untimed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call with MuJoCo's profiler paused.
+
+    The Python bindings switch it on for the whole process, and reading the clock around every stage of a
+    forward pass takes a small model almost as long as its physics.
+    """
+    clock = _profiler_clock()
+    running, clock.value = clock.value, None
+    try:
+        return function(*arguments)
+    finally:
+        if running:  # else another thread's batch has paused it, and will put it back
+            clock.value = running
+
+
 class BatchPhysics:
     """The `Physics` of many slots. Its arrays lie in MuJoCo's memory and must not outlive it."""
 
     def __init__(self, robot: Robot, model: Any, num_slots: int, threads: int) -> None:
         self._lib = _library()
-        self._clock = c_void_p.in_dll(self._lib, "mjcb_time")
         self._frame_skip = int(robot.frame_skip)
         self._stage = _VELOCITY_STAGE if robot.reads_are_current else _NO_STAGE
         self._reads_forces = not _FORCE_FIELDS.isdisjoint(robot.reads)
@@ -75,12 +97,16 @@ class BatchPhysics:
             or model.opt.enableflags
         )
         error = ctypes.create_string_buffer(1000)
-        config = _Config(threads, self._persistent)
+        config = _Config()
+        self._lib.mjb_defaultConfig(byref(config))
+        config.nthread, config.persistent = threads, self._persistent
         self._batch = self._lib.mjb_makeBatch(model._address, num_slots, byref(config), error, len(error))
         if not self._batch:
             raise InputError(f"MuJoCo cannot batch this model: {error.value.decode()}")
-        # Not at exit, where a forked child would wait for threads that it does not have.
-        weakref.finalize(self, self._lib.mjb_deleteBatch, self._batch).atexit = False
+        self._process = os.getpid()
+        weakref.finalize(
+            self, _delete, self._batch, self._process
+        ).atexit = False  # exit hooks may still step
 
         width = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
         self._rows = _view(self._lib.mjb_state(self._batch), (num_slots, width), np.float64)
@@ -103,13 +129,13 @@ class BatchPhysics:
     def forward(self, slots: Indices) -> None:
         # This pass changes no state, so it can go where nothing looks at its results.
         wanted = self.computed or self._persistent
-        if wanted and self._untimed(self._lib.mjb_forward, *self._select(slots), _ALL_STAGES):
+        if wanted and untimed(self._lib.mjb_forward, *self._select(slots), _ALL_STAGES):
             raise next(iter(self._raised(slots).values()))
 
     def step(self, slots: Indices) -> None:
         lib, selection = self._lib, self._select(slots)
         stage = _NO_STAGE if self._reads_forces else self._stage
-        if self._untimed(lib.mjb_step, *selection, self._frame_skip, stage):
+        if untimed(lib.mjb_step, *selection, self._frame_skip, stage):
             self._errors.update(self._raised(slots))
         if self._reads_forces:
             lib.mjb_apply(*selection, lib.mj_rnePostConstraint, None, 0)
@@ -126,20 +152,9 @@ class BatchPhysics:
     def copy_slot(self, slot: int, data: Any) -> None:
         self._lib.mjb_getData(self._batch, slot, data._address)
 
-    def _untimed(self, function: Any, *arguments: Any) -> Any:
-        """Call with MuJoCo's profiler paused.
-
-        The Python bindings switch it on for the whole process, and reading the clock some thirty times
-        in each forward pass takes a small model almost as long as its physics.
-        """
-        clock, self._clock.value = self._clock.value, None
-        try:
-            return function(*arguments)
-        finally:
-            if clock:  # else another thread's batch has paused it, and will put it back
-                self._clock.value = clock
-
     def _select(self, slots: Indices) -> tuple[int, bytes, int]:
+        if os.getpid() != self._process:
+            raise InputError("A forked process lacks this env's threads. Call make_vec in that process.")
         return self._batch, slots.astype(np.intc).tobytes(), len(slots)
 
     def _raised(self, slots: Indices) -> dict[int, Exception]:
@@ -164,6 +179,11 @@ class BatchPhysics:
         if not address or size.value != field.size:
             raise InputError(f"`reads` lists {name!r}, which mujoco.batch cannot copy out. Remove it.")
         return _view(address, shape, field.dtype)
+
+
+def _delete(batch: int, process: int) -> None:
+    if os.getpid() == process:  # a forked child would wait for threads that it does not have
+        _library().mjb_deleteBatch(batch)
 
 
 def _view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:

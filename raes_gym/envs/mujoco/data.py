@@ -1,7 +1,7 @@
 """What a robot's methods see: the fields of some slots, as arrays with a row for each."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,7 +66,7 @@ class Data:
     def __getattr__(self, name: str) -> Array:
         field = self._physics.state.get(name)
         if field is not None:
-            rows: Array = field[self._slots]
+            rows: Array = field.copy() if len(field) == len(self._slots) else field[self._slots]
         elif (field := self._physics.computed.get(name)) is not None:
             rows = field.take(self._slots, axis=0)
         else:
@@ -74,8 +74,9 @@ class Data:
         self.__dict__[name] = rows
         return rows
 
-    # Fields are attributes that no annotation can list; this tells type checkers that they may be set.
-    __setattr__: Any
+    if TYPE_CHECKING:  # any field may be set
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
     def uniform(self, low: Any, high: Any, size: int) -> Array:
         """`size` draws from each row's generator."""
@@ -94,8 +95,8 @@ class Data:
         """Store the changes, and read every field afresh from now on. It is called for the robot."""
         state = self._physics.state
         for name, rows in self.__dict__.items():
-            if name in state:
-                state[name][self._slots] = rows
+            if (field := state.get(name)) is not None:
+                field[... if len(field) == len(self._slots) else self._slots] = rows
             elif name not in self._physics.computed:
                 raise InputError(_undeclared(name))
         self.__dict__.clear()

@@ -16,6 +16,7 @@ from raes_gym.envs.mujoco.parts import (
     add_uniform_noise,
     all_finite,
     between,
+    everywhere,
     join,
     norm,
     sum_of_squares,
@@ -160,8 +161,8 @@ class Hopper(Walker2d):
     healthy_state_range: tuple[float, float] = (-100.0, 100.0)
 
     def healthy(self, data: Data) -> Array:
-        calm: Array = between(join(data.qpos[:, 2:], data.qvel), self.healthy_state_range).all(axis=1)  # type: ignore[assignment]
-        return calm & super().healthy(data)
+        calm = between(join(data.qpos[:, 2:], data.qvel), self.healthy_state_range)
+        return everywhere(calm) & super().healthy(data)
 
 
 class Ant(Walker):

@@ -48,5 +48,10 @@ def between(values: Array, bounds: tuple[float, float]) -> Array:
 
 def all_finite(data: Data) -> Array:
     """The rows whose positions and velocities are all numbers."""
-    finite: Array = np.logical_and.reduce(np.isfinite(join(data.qpos, data.qvel)), axis=1)
-    return finite
+    return everywhere(np.isfinite(join(data.qpos, data.qvel)))
+
+
+def everywhere(holds: Array) -> Array:
+    """The rows that are true in every column."""
+    rows: Array = np.logical_and.reduce(holds, axis=1)
+    return rows

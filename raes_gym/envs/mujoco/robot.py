@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
+from gymnasium.utils import EzPickle
 
 from raes_gym.core.batches import Indices, Space, map_leaves, pick
 from raes_gym.core.errors import InputError
@@ -21,7 +22,7 @@ Verdict: TypeAlias = tuple[Array, Array | None, dict[str, Array]]
 _ONLY_SLOT = np.zeros(1, np.intp)
 
 
-class Robot(gym.Env[Any, Any]):
+class Robot(gym.Env[Any, Any], EzPickle):
     """A MuJoCo task written over batches. Register a subclass with Gymnasium as any other env.
 
     `gym.make` then gives one env, and `raes_gym.make_vec` runs many on `mujoco.batch`, with the same bits.
@@ -55,6 +56,7 @@ class Robot(gym.Env[Any, Any]):
                 f"{type(self).__name__} has no argument {', '.join(sorted(unknown))}. "
                 f"It takes {', '.join(sorted(self.keywords()))}."
             )
+        EzPickle.__init__(self, **arguments)  # a copy is built anew, as its views of MjData would be dead
         vars(self).update(arguments)
         if not isinstance(self.frame_skip, int | np.integer) or self.frame_skip < 1:
             raise InputError(f"frame_skip must be a whole number, 1 or more, not {self.frame_skip!r}.")

@@ -11,6 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils import seeding
 
 from raes_gym.core.batches import Indices
+from raes_gym.core.errors import EpisodeNotRunning
 from raes_gym.envs.mujoco.batch import BatchPhysics
 from raes_gym.envs.mujoco.data import Array
 from raes_gym.envs.mujoco.robot import Robot, draw
@@ -37,7 +38,7 @@ class BatchedSimulator:
         xml_path = expand_model_path(robot.xml_file) if from_file else None
         # Rendering copies a slot's MjData, which must be one of the model that is drawn.
         model = robot.model if robot.render_mode else specialised(robot.model, xml_path)
-        self._physics = BatchPhysics(robot, model, num_envs, threads)
+        self._open: BatchPhysics | None = BatchPhysics(robot, model, num_envs, threads)
         self._rngs: dict[int, np.random.Generator] = {}
         self._steps = np.zeros(num_envs, np.int64)
         self._max_steps = spec.max_episode_steps or np.iinfo(np.int64).max
@@ -79,7 +80,13 @@ class BatchedSimulator:
     def close(self) -> None:
         while self._renderers:
             self._renderers.pop().close()  # type: ignore[no-untyped-call]
-        vars(self).pop("_physics", None)  # ends the threads
+        self._open = None  # ends the threads
+
+    @property
+    def _physics(self) -> BatchPhysics:
+        if self._open is None:
+            raise EpisodeNotRunning("This env has been closed. Make a new one.")
+        return self._open
 
 
 def _copied(infos: dict[str, Array]) -> dict[str, Array]:

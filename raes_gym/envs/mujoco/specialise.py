@@ -63,7 +63,7 @@ def _with_listed_pairs(model: Any, xml_path: str) -> Any:
         getattr(listed, f"pair_{name}")[:] = pairs[name]
     for name in ("geom_contype", "geom_conaffinity", "body_contype", "body_conaffinity"):
         getattr(listed, name)[:] = 0
-    return listed
+    return listed if _sample_contacts(listed) == _sample_contacts(model) else model
 
 
 def _possible_contacts(model: Any) -> dict[str, Array]:
@@ -80,6 +80,18 @@ def _possible_contacts(model: Any) -> dict[str, Array]:
     _, first = np.unique(data.contact.geom, axis=0, return_index=True)
     fields = ("geom", "dim", "friction", "solref", "solreffriction", "solimp")
     return {name: getattr(data.contact, name)[np.sort(first)] for name in fields}
+
+
+def _sample_contacts(model: Any) -> list[bytes]:
+    """The contacts of a few wild poses: a guard against a release that treats listed pairs otherwise."""
+    data, rng, sample = mujoco.MjData(model), np.random.default_rng(0), []
+    fields = [name for name in dir(data.contact) if not name.startswith("_")]
+    for _ in range(16):
+        data.qpos = model.qpos0 + rng.normal(size=model.nq)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        sample += [getattr(data.contact, name).tobytes() for name in fields]
+    return sample
 
 
 def _compile_with_pairs(xml_path: str, count: int) -> Any:
