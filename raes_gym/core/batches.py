@@ -43,6 +43,22 @@ def pick(space: Space, batch: Any, row: int) -> Any:
     return map_leaves(lambda _, items: items[row], space, batch)
 
 
+def batch_length(space: Space, batch: Any) -> int:
+    """The number of rows, or ValueError if the parts of the batch disagree."""
+    lengths = set[int]()
+    map_leaves(lambda _, items: lengths.add(len(items)), space, batch)
+    if len(lengths) > 1:
+        raise ValueError(f"the parts of one batch have {sorted(lengths)} rows")
+    return max(lengths, default=0)
+
+
+def unstack(space: Any, batch: Any) -> list[Any]:
+    """The single value in each row."""
+    if isinstance(space, ARRAY_SPACES):
+        return list(np.asarray(batch))
+    return [pick(space, batch, row) for row in range(batch_length(space, batch))]
+
+
 def take(space: Space, batch: Any, rows: Indices) -> Any:
     """A new batch of the chosen rows."""
 
@@ -54,15 +70,25 @@ def take(space: Space, batch: Any, rows: Indices) -> Any:
     return map_leaves(take_leaf, space, batch)
 
 
-def replace(space: Space, batch: Any, rows: Indices, new: Any) -> Any:
-    """A new batch in which `rows` hold the rows of `new`."""
+def blank(space: Space, count: int) -> Any:
+    """A batch to `put` rows into."""
 
-    def replace_leaf(leaf: Space, items: Any, new_items: Any) -> Any:
+    def blank_leaf(leaf: Any) -> Any:
+        return (
+            np.zeros((count, *leaf.shape), leaf.dtype) if isinstance(leaf, ARRAY_SPACES) else [None] * count
+        )
+
+    return map_leaves(blank_leaf, space)
+
+
+def put(space: Space, batch: Any, rows: Indices, new: Any) -> None:
+    """Overwrite `rows` of a batch that `blank` made."""
+
+    def put_leaf(leaf: Space, items: Any, new_items: Any) -> None:
         if isinstance(leaf, ARRAY_SPACES):
-            items = items.copy()
             items[rows] = new_items
-            return items
-        changed = dict(zip(rows.tolist(), new_items, strict=True))
-        return tuple(changed.get(row, item) for row, item in enumerate(items))
+        else:
+            for row, item in zip(rows, new_items, strict=True):
+                items[row] = item
 
-    return map_leaves(replace_leaf, space, batch, new)
+    map_leaves(put_leaf, space, batch, new)

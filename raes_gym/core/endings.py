@@ -1,5 +1,6 @@
 """How an episode can end, and what RAES calls each ending."""
 
+import functools
 from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -50,7 +51,13 @@ class Outcome(NamedTuple):
     unapplied_action: str | None = None  # JSON: the action that would have overspent, or met a fault
     detail: str | None = None  # for people: the text of an exception or a refusal
 
+    @property
+    def by_step(self) -> bool:
+        """Whether the last step ended the episode. Any other ending came while a decision was open."""
+        return self.ending.closure_signal is not None and self.unapplied_action is None
 
+
+@functools.lru_cache(maxsize=256)
 def outcome_of_step(terminated: bool, truncated: bool, spent: str | None, success: bool | None) -> Outcome:
     """The outcome of a last step. `spent` names a budget that it used up."""
     if terminated:

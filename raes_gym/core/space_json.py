@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, create_empty_array, iterate
+from gymnasium.vector.utils import create_empty_array
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Space, stack
+from raes_gym.core.batches import Space, stack, unstack
 from raes_gym.core.errors import InputError
 
 # A description is read from files and replies, and building a Box allocates its bounds.
@@ -39,11 +39,19 @@ def array_from_json(data: Any, dtype: Any) -> NDArray[Any]:
     return array
 
 
-def value_to_json(space: Space, value: Any) -> Any:
-    """A value as JSON. A Box value of another dtype than its space's becomes {"dtype": ..., "values": ...}."""
+def value_to_json(space: Space, value: Any, *, cast: bool = False) -> Any:
+    """A value as JSON.
+
+    A Box value of another dtype than its space's becomes {"dtype": ..., "values": ...}, as an action must.
+    With `cast` it takes the space's dtype, as an observation does.
+    """
+
+    def each(sub: Any, items: Any) -> list[Any]:
+        return [value_to_json(sub, item, cast=cast) for item in items]
+
     match space:
         case spaces.Box():
-            array = np.asarray(value)
+            array = np.asarray(value, space.dtype if cast else None)
             values = array_to_json(array)
             return values if array.dtype == space.dtype else {"dtype": array.dtype.name, "values": values}
         case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
@@ -51,18 +59,22 @@ def value_to_json(space: Space, value: Any) -> Any:
         case spaces.Text():
             return str(value)
         case spaces.Dict():
-            return {str(key): value_to_json(sub, value[key]) for key, sub in space.items()}
+            return {str(key): value_to_json(sub, value[key], cast=cast) for key, sub in space.items()}
         case spaces.Tuple():
-            return [value_to_json(sub, item) for sub, item in zip(space, value, strict=True)]
+            return [value_to_json(sub, item, cast=cast) for sub, item in zip(space, value, strict=True)]
         case spaces.Sequence():
-            return _items_to_json(space.feature_space, value, space.stack)
+            return each(space.feature_space, unstack(space.feature_space, value) if space.stack else value)
         case spaces.Graph():
-            edges = None if value.edges is None else _items_to_json(space.edge_space, value.edges, True)
+            edges = (
+                None
+                if value.edges is None
+                else each(space.edge_space, unstack(space.edge_space, value.edges))
+            )
             links = None if value.edge_links is None else np.asarray(value.edge_links).tolist()
-            nodes = _items_to_json(space.node_space, value.nodes, True)
+            nodes = each(space.node_space, unstack(space.node_space, value.nodes))
             return {"nodes": nodes, "edges": edges, "edge_links": links}
         case spaces.OneOf():
-            return [int(value[0]), value_to_json(space.spaces[int(value[0])], value[1])]
+            return [int(value[0]), value_to_json(space.spaces[int(value[0])], value[1], cast=cast)]
     raise unsupported(space)
 
 
@@ -97,12 +109,6 @@ def value_from_json(space: Space, data: Any) -> Any:
 
 # What a value, or its JSON, raises when it does not have its space's form.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
-
-
-def _items_to_json(space: Any, items: Any, stacked: bool) -> list[Any]:
-    if stacked and not isinstance(space, ARRAY_SPACES):
-        items = iterate(batch_space(space), items)
-    return [value_to_json(space, item) for item in items]
 
 
 def _items_from_json(space: Any, data: list[Any], stacked: bool) -> Any:

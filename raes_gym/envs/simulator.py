@@ -1,16 +1,14 @@
 """The small protocol beneath the vector env: reset these slots, step these slots."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import Indices, Space
-
-# A dict for each row, or, where all rows have the same keys, one array for each key.
-Infos: TypeAlias = list[dict[str, Any]] | dict[str, NDArray[Any]]
+from raes_gym.core.infos import Infos
 
 
 class Opened(NamedTuple):

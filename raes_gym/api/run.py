@@ -1,0 +1,44 @@
+"""`Run` and `open_run`."""
+
+from typing import TYPE_CHECKING
+
+from raes_gym.episodes.episode import Episode
+from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import Location, open_store
+
+if TYPE_CHECKING:
+    from raes_gym.api.verify import Verification
+    from raes_gym.envs.source import Env, EnvName
+
+
+class Run(StoredRun):
+    """A recording or an evaluation, as it stood when it was opened."""
+
+    def verify(
+        self, replay: bool = False, env: "Env | EnvName | None" = None, *, full: bool = False
+    ) -> "Verification":
+        """Check integrity and conformance and, if asked, replay. Damage is reported, never raised.
+
+        Args:
+            env: For replay, where the run cannot rebuild it: the env as the recorder had it, or a function
+                that makes it.
+            full: Check the behavior history and surfaces of every episode, and not of a sample.
+        """
+        from raes_gym.api.verify import verify
+
+        # Afresh, as the claims are about what is on the disk now.
+        return verify(StoredRun(self.store), replay=replay, env=env, full=full)
+
+    def restore(self, index: int, env: "Env | EnvName | None" = None) -> Episode:
+        """Episode `index` with the observations that `keep="actions"` left out, recovered by replay."""
+        from raes_gym.evaluation.replay import restore
+
+        return restore(self.episodes.locate(index)[0], self.episodes[index], env)
+
+    def __repr__(self) -> str:
+        return f"<Run at {self.store}>"
+
+
+def open_run(location: Location) -> Run:
+    """Open the run that `record=` or `out=` named. One that was never closed reads up to its last whole episode."""
+    return Run(open_store(location))

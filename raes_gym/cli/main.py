@@ -1,0 +1,28 @@
+"""The `raes-gym` command. Exit 0: fine. 1: a check failed, or a run is incomplete. 2: bad usage or input."""
+
+import sys
+
+import typer
+
+from raes_gym.cli.scenario import scenario
+from raes_gym.cli.terminal import say
+from raes_gym.cli.verify import verify
+from raes_gym.core.errors import DamagedRun, RaesGymError
+
+app = typer.Typer(
+    help="Run, record and verify Gymnasium episodes as RAES episodes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+# Each verb imports the library when it is called, so that `--help` is quick.
+for verb in (verify, scenario):
+    app.command()(verb)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="raes-gym")
+    except (RaesGymError, OSError) as error:
+        say(f"Error: {error}", error=True)
+        sys.exit(1 if isinstance(error, DamagedRun) else 2)

@@ -1,0 +1,88 @@
+"""Env arguments, reset options, generator states and infos as JSON. Nothing is ever pickled."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from raes_gym.core.space_json import array_from_json, array_to_json, canonical_json
+
+_TAG = "$type"
+
+
+def argument_to_json(value: Any) -> Any:
+    """JSON that `argument_from_json` turns back into an equal value. Raises TypeError if there is none."""
+    match value:
+        case np.ndarray() | np.generic() if value.dtype.kind in "fiub":
+            kind = "array" if isinstance(value, np.ndarray) else "scalar"
+            return {_TAG: kind, "dtype": value.dtype.name, "values": array_to_json(np.asarray(value))}
+        case float() if not np.isfinite(value):
+            return {_TAG: "float", "values": str(value)}
+        case None | bool() | int() | float() | str():
+            return value
+        case list():
+            return [argument_to_json(item) for item in value]
+        case tuple():
+            return {_TAG: "tuple", "values": [argument_to_json(item) for item in value]}
+        case type() | np.dtype() if np.dtype(value).kind in "fiub":
+            return {_TAG: "dtype", "values": np.dtype(value).name}
+        case dict() if all(isinstance(key, str) and key != _TAG for key in value):
+            return {key: argument_to_json(item) for key, item in value.items()}
+    raise TypeError(f"a {type(value).__name__} cannot be stored")
+
+
+def argument_from_json(data: Any) -> Any:
+    match data:
+        case list():
+            return [argument_from_json(item) for item in data]
+        case {"$type": "array"}:
+            return array_from_json(data["values"], data["dtype"])
+        case {"$type": "scalar"}:
+            return array_from_json(data["values"], data["dtype"])[()]
+        case {"$type": "float"}:
+            return float(data["values"])
+        case {"$type": "tuple"}:
+            return tuple(argument_from_json(data["values"]))
+        case {"$type": "dtype"}:
+            return np.dtype(data["values"]).type
+        case dict():
+            return {key: argument_from_json(item) for key, item in data.items()}
+    return data
+
+
+def generator_to_text(state: Mapping[str, Any]) -> str:
+    """A `bit_generator.state`. Gymnasium's own generator gets a short form, as one is noted at each reset."""
+    if state["bit_generator"] == "PCG64":
+        words = state["state"]
+        return f"PCG64 {words['state']:x} {words['inc']:x} {state['has_uint32']:x} {state['uinteger']:x}"
+    return canonical_json(argument_to_json(state))
+
+
+def generator_from_text(text: str) -> np.random.Generator:
+    if text.startswith("PCG64 "):
+        word, increment, has_uint32, uinteger = (int(part, 16) for part in text.split()[1:])
+        words = {"state": word, "inc": increment}
+        state = {"bit_generator": "PCG64", "state": words, "has_uint32": has_uint32, "uinteger": uinteger}
+    else:
+        state = argument_from_json(json.loads(text))
+    kinds = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
+    bit_generator: Any = {kind.__name__: kind for kind in kinds}[str(state["bit_generator"])](0)
+    bit_generator.state = state
+    return np.random.Generator(bit_generator)
+
+
+def info_to_json(value: Any, depth: int = 16) -> Any:
+    """Plain JSON for any info value, as one must never stop a run: what has no JSON form is named by its type."""
+    match value:
+        case float() | np.ndarray() | np.generic() if np.asarray(value).dtype.kind in "fiub":
+            return array_to_json(np.asarray(value))
+        case None | bool() | int() | str():
+            return value
+        case dict() if depth:
+            return {str(key): info_to_json(item, depth - 1) for key, item in value.items()}
+        case list() | tuple() if depth:
+            return [info_to_json(item, depth - 1) for item in value]
+        case np.ndarray():
+            return info_to_json(value.tolist(), depth - 1) if depth else None
+    return f"<{type(value).__name__}>"

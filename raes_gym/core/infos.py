@@ -1,0 +1,72 @@
+"""The infos of several rows, as a simulator gives them and in Gymnasium's vector format."""
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from raes_gym.core.batches import Indices
+
+# A dict for each row; or an array for each key, where an optional mask "_key" says which rows have it.
+Infos: TypeAlias = list[dict[str, Any]] | dict[str, Any]
+
+
+def info_of_row(infos: Infos, row: int, keys: Iterable[str]) -> dict[str, Any]:
+    """Those of `keys` that one row has."""
+    if isinstance(infos, list):
+        return {key: infos[row][key] for key in keys if key in infos[row]}
+    found = {}
+    for key in keys:
+        column, mask = infos.get(key), infos.get(f"_{key}")
+        if column is None or (mask is not None and not mask[row]):
+            continue
+        if isinstance(column, dict):
+            found[key] = info_of_row(column, row, [name for name in column if not _is_mask(column, name)])
+        else:  # a custom vector env may give one value for all rows
+            per_row = isinstance(column, list | tuple) or getattr(column, "ndim", 0)
+            found[key] = column[row] if per_row and row < len(column) else column
+    return found
+
+
+def _is_mask(infos: Mapping[Any, Any], name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("_") and name[1:] in infos
+
+
+def take_infos(infos: Infos, rows: Indices) -> Infos:
+    if isinstance(infos, list):
+        return [infos[row] for row in rows]
+    return {key: column[rows] for key, column in infos.items()}
+
+
+def only_keys(infos: Infos, keys: Sequence[str]) -> Infos:
+    if isinstance(infos, list):
+        return [{key: copy.deepcopy(info[key]) for key in keys if key in info} for info in infos]
+    return {key: infos[key] for key in keys if key in infos}
+
+
+def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos]) -> dict[str, Any]:
+    """Gymnasium's format, from the unmasked infos of disjoint groups of slots. A key's first slot sets its dtype."""
+    merged: dict[str, Any] = {}
+    rows: list[tuple[int, dict[str, Any]]] = []
+    width = envs.num_envs
+    for slots, infos in sorted((group for group in groups if len(group[0])), key=lambda group: group[0][0]):
+        if isinstance(infos, list):
+            rows += [(slot, info) for slot, info in zip(slots.tolist(), infos, strict=True) if info]
+            continue
+        present = np.zeros(width, bool)
+        present[slots] = True
+        for key, column in infos.items():
+            if key in merged:
+                merged[key][slots] = column
+                merged[f"_{key}"] |= present
+                continue
+            if len(slots) < width:
+                spread = np.zeros((width, *column.shape[1:]), column.dtype)
+                spread[slots] = column
+                column = spread
+            merged[key], merged[f"_{key}"] = column, present.copy()
+    for slot, info in sorted(rows, key=lambda row: row[0]):
+        envs._add_info(merged, info, slot)
+    return merged

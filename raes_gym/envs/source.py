@@ -1,0 +1,112 @@
+"""What a user names as an env (an id, a scenario file or a factory), made ready to build."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, _find_spec
+
+from raes_gym.core.errors import InputError, RaesGymError
+from raes_gym.envs.mujoco.catalog import batched_simulator
+from raes_gym.envs.plain import PlainSimulator
+from raes_gym.envs.simulator import Simulator
+from raes_gym.episodes.recipe import Recipe
+from raes_gym.episodes.task import Task
+from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenario, parse_scenario
+
+Env: TypeAlias = gym.Env[Any, Any]
+EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Env]
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSource:
+    """It holds the spec itself, so that a worker builds an env that only its parent has registered."""
+
+    origin: EnvSpec | Callable[..., Env]
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[Callable[[Env], Env]]
+    scenario_text: str | None
+
+    @classmethod
+    def of(
+        cls,
+        name: EnvName,
+        kwargs: Mapping[str, Any] | None = None,
+        wrappers: Iterable[Callable[[Env], Env]] = (),
+    ) -> "EnvSource":
+        kwargs, text = dict(kwargs or {}), None
+        if is_scenario_path(name):
+            scenario = load_scenario(name)  # type: ignore[arg-type]
+            if scenario.env_id is None:
+                raise InputError(
+                    f"{name} names no env. Add one under x-raes-gym:env, or use RaesWrapper(env, scenario=...)."
+                )
+            name, kwargs, text = scenario.env_id, {**scenario.env_kwargs, **kwargs}, scenario.text
+        if isinstance(name, str):
+            with _explained(name):
+                name = _find_spec(name)  # as `gym.make` does, with "module:Env-v0" and advice on near misses
+        if not (isinstance(name, EnvSpec) or callable(name)):
+            raise InputError(
+                f"Expected a Gymnasium id, a scenario file or a function that makes an env, not {name!r}. "
+                "For an env that exists, use RaesWrapper, or pass a function that makes one like it."
+            )
+        return cls(name, kwargs, tuple(wrappers), text)
+
+    @property
+    def scenario(self) -> Scenario | None:
+        return None if self.scenario_text is None else parse_scenario(self.scenario_text)
+
+    def env(self) -> Env:
+        """A new env, without bounds or recorder."""
+        if isinstance(self.origin, EnvSpec):
+            with _explained(self.origin.id):
+                env = gym.make(self.origin, **self.kwargs)
+        else:
+            env = self.origin(**self.kwargs)
+        if not isinstance(env, gym.Env):
+            raise InputError(f"{self.origin} returned a {type(env).__name__}. It must return a gym.Env.")
+        for wrapper in self.wrappers:
+            env = wrapper(env)
+        return env
+
+    def simulator(self, num_envs: int, threads: int | None = None) -> Simulator:
+        """The batched engine where it gives Gymnasium's numbers for this env, and else the plain one."""
+        for name, count in (("num_envs", num_envs), ("threads", 1 if threads is None else threads)):
+            if not isinstance(count, int) or not 1 <= count <= MAX_SLOTS:
+                raise InputError(f"{name} must be a whole number from 1 to {MAX_SLOTS:,}, not {count!r}.")
+        if isinstance(self.origin, EnvSpec) and not self.wrappers:
+            kwargs = {**self.origin.kwargs, **self.kwargs}
+            kwargs.pop("disable_env_checker", None)
+            limit = kwargs.pop("max_episode_steps", None) or self.origin.max_episode_steps
+            spec = dataclasses.replace(
+                self.origin, kwargs=kwargs, max_episode_steps=None if limit == -1 else limit
+            )
+            with _explained(spec.id):
+                if batched := batched_simulator(spec, num_envs, threads):
+                    return batched
+        return PlainSimulator(self.env, num_envs)
+
+    def task(self, simulator: Simulator, info_keys: Iterable[str] = ()) -> Task:
+        if isinstance(simulator, PlainSimulator):
+            recipe = Recipe.of(simulator.envs[0])
+        else:
+            assert simulator.spec
+            recipe = Recipe.of_spec(simulator.spec)
+        spaces = simulator.observation_space, simulator.action_space
+        return Task.of(recipe, *spaces, simulator.step_seconds, self.scenario, info_keys)
+
+
+MAX_SLOTS = 2**16
+
+
+@contextmanager
+def _explained(env_id: str) -> Iterator[None]:
+    try:
+        yield
+    except RaesGymError:
+        raise
+    except (gym.error.Error, ImportError, OSError, TypeError, ValueError, KeyError, AssertionError) as error:
+        raise InputError(f"Cannot make {env_id}: {error}") from error

@@ -1,0 +1,73 @@
+"""An episode's row in the episode table: all of it but its observations, actions and rewards."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from raes_gym.core.arguments import argument_to_json, generator_to_text
+from raes_gym.core.endings import Ending, Outcome
+from raes_gym.core.facts import EpisodeFacts
+from raes_gym.core.space_json import canonical_json
+
+# The state of an env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
+Generator: TypeAlias = Mapping[str, Any] | str | None
+CONTINUED = "continued"  # as the slot's previous episode left it
+LONG_SEED = "seed "  # followed by a seed that is too large for the table's column
+UNSTORABLE = "unstorable"  # reset options that have no JSON form
+
+
+class Entry(NamedTuple):
+    episode: int  # counts its recorder's resets, and marks its rows in the tracks
+    slot: int
+    lineage: str
+    sequence_number: int
+    trial: int | None  # in an evaluation
+    options: str | None
+    seed: int | None
+    generator: str | None
+    ending: str  # this and the next six are its `Outcome`
+    terminated: bool
+    truncated: bool
+    success: bool | None
+    budget: str | None
+    unapplied_action: str | None
+    detail: str | None
+    budget_used: str | None  # JSON: the amount used of each budget
+    ended_at: float  # wall time, in seconds since 1970
+    steps: int
+    total_reward: float
+    observations_digest: bytes
+    actions_digest: bytes
+    digest: str
+
+    @property
+    def episode_id(self) -> str:
+        return episode_id(self.lineage, self.sequence_number)
+
+    @property
+    def outcome(self) -> Outcome:
+        flags = self.terminated, self.truncated, self.success
+        return Outcome(Ending(self.ending), *flags, self.budget, self.unapplied_action, self.detail)
+
+    @property
+    def facts(self) -> EpisodeFacts:
+        return EpisodeFacts(self.episode_id, self.steps, Ending(self.ending), self.budget, self.digest)
+
+
+def episode_id(lineage: str, sequence_number: int) -> str:
+    return f"{lineage}-e{sequence_number}"
+
+
+def options_to_text(options: Mapping[str, Any] | None) -> str | None:
+    try:
+        return None if options is None else canonical_json(argument_to_json(options))
+    except (TypeError, RecursionError):
+        return UNSTORABLE
+
+
+def origin_columns(seed: int | None, generator: Generator) -> tuple[int | None, str | None]:
+    """The `seed` and `generator` of an entry."""
+    if seed is not None:
+        return (seed, None) if 0 <= seed < 2**63 else (None, f"{LONG_SEED}{seed}")
+    return None, generator if generator is None or isinstance(generator, str) else generator_to_text(
+        generator
+    )

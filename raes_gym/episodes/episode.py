@@ -1,0 +1,188 @@
+"""The episode: one small immutable value from which every RAES record follows."""
+
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from raes_gym.core.codec import REWARD, Rows
+from raes_gym.core.endings import Ending, Outcome, terminal_reason_of
+from raes_gym.core.errors import DamagedRun, InputError
+from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
+from raes_gym.core.space_json import value_from_json
+from raes_gym.episodes.digest import raw_bytes
+from raes_gym.episodes.entry import LONG_SEED, Entry
+from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS, Task
+
+# Yields an episode's rows of one track, in pieces. Raises `NotStored` on reaching what was not kept.
+RowSource: TypeAlias = Callable[[str], Iterable[Rows]]
+
+
+class Episode:
+    """What was observed, done and paid, and how it ended. Values are read when first asked for.
+
+    Under a scenario, observations and rewards are the simulator's, hidden values included: an `Episode` is
+    for the evaluator. `turns()` gives what the participant had.
+    """
+
+    def __init__(self, task: Task, entry: Entry, rows: RowSource, earlier: Callable[[], Lineage]) -> None:
+        self.task = task
+        self.entry = entry
+        self._rows = rows
+        self._earlier = earlier
+
+    @property
+    def episode_id(self) -> str:
+        return self.entry.episode_id
+
+    @property
+    def seed(self) -> int | None:
+        """The seed given to `reset()`, or None if there was none."""
+        generator = self.entry.generator or ""
+        return int(generator.removeprefix(LONG_SEED)) if generator.startswith(LONG_SEED) else self.entry.seed
+
+    @property
+    def steps(self) -> int:
+        return self.entry.steps
+
+    @property
+    def total_reward(self) -> float:
+        return self.entry.total_reward
+
+    @property
+    def success(self) -> bool | None:
+        """The last step's `info["success"]` or `info["is_success"]`, or None."""
+        return self.entry.success
+
+    @property
+    def ending(self) -> Ending:
+        return Ending(self.entry.ending)
+
+    @property
+    def outcome(self) -> Outcome:
+        """The ending with the simulator's raw flags, the budget that fired and the text of a fault."""
+        return self.entry.outcome
+
+    @property
+    def terminal_reason(self) -> str | None:
+        return terminal_reason_of(self.ending, self.entry.sequence_number)
+
+    @property
+    def budget_used(self) -> dict[str, float]:
+        """The amount used of each budget. The limits are in `task.bounds`."""
+        return dict(json.loads(self.entry.budget_used or "{}"))
+
+    @property
+    def unapplied_action(self) -> Any:
+        """The action that would have overspent a budget or met a simulator fault, or None. It is no step."""
+        text = self.entry.unapplied_action
+        return None if text is None else value_from_json(self.task.codecs[ACTIONS].space, json.loads(text))
+
+    @property
+    def digest(self) -> str:
+        return self.entry.digest
+
+    @cached_property
+    def observations(self) -> Any:
+        """`steps + 1` rows, nested as the space is; the first is the reset's."""
+        return self.task.codecs[OBSERVATIONS].columns(self._whole(OBSERVATIONS))
+
+    @cached_property
+    def actions(self) -> Any:
+        """`steps` rows. Box actions that came in several dtypes are widened here; `values` has each in its own."""
+        return self.task.codecs[ACTIONS].columns(self._whole(ACTIONS))
+
+    @cached_property
+    def rewards(self) -> NDArray[np.float64]:
+        rewards: NDArray[np.float64] = self._whole(ACTIONS).packed[REWARD].copy()
+        rewards.flags.writeable = False
+        return rewards
+
+    @cached_property
+    def infos(self) -> dict[str, list[Any]]:
+        """For each of `info_keys`, `steps + 1` plain values; None where the env gave none."""
+        rows = [json.loads(text) for text in self.values(INFOS)] if self.task.info_keys else []
+        return {key: [row.get(key) for row in rows] for key in self.task.info_keys}
+
+    def values(self, track: str) -> Iterator[Any]:
+        """The "observations" or "actions" one at a time, in memory that does not grow with the episode."""
+        return _values(self.task, self._rows, track)
+
+    def pieces(self, track: str) -> Iterable[Rows]:
+        """The packed rows of a track, as they are hashed."""
+        return self._rows(track)
+
+    def turns(self) -> Iterator[Turn]:
+        """Each row as the participant had it."""
+        return turns_of(self.task, self._rows)
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return (*self._earlier(), self.entry.facts)
+
+    @property
+    def closure(self) -> Any:
+        """raes's `ParticipantEpisodeClosureRecord`, or None for an ending that no step signalled."""
+        return self.task.records.closure(self.lineage)
+
+    def decision_surface(self, epoch: int = 0) -> Any:
+        """D(p,e,k), raes's `ParticipantDecisionSurfaceV2Model`: what was offered after `epoch` steps."""
+        return self.task.records.decision_surface(self.lineage, self._turns_until(epoch))
+
+    def context_view(self, epoch: int = 0) -> Any:
+        """raes's `ParticipantContextViewModel` that `decision_surface(epoch)` names."""
+        return self.task.records.context_view(self.lineage, self._turns_until(epoch))
+
+    def snapshot(self) -> Any:
+        """raes's `RuntimeSnapshot`: the lineage's lifecycle and closures so far, and this behavior history."""
+        return self.task.records.snapshot(self.lineage, list(self.turns()))
+
+    def _turns_until(self, epoch: int) -> list[Turn]:
+        last = self.steps - 1 if self.outcome.by_step else self.steps
+        if not 0 <= epoch <= last:
+            raise InputError(f"Episode {self.episode_id} has decision epochs 0 to {last}, not {epoch}.")
+        return list(itertools.islice(self.turns(), epoch + 1))
+
+    def _whole(self, track: str) -> Rows:
+        pieces = list(self._rows(track))
+        row = self.task.codecs[track].row
+        count = sum(len(piece.packed) for piece in pieces)
+        if count != self.steps + (track != ACTIONS):
+            raise DamagedRun(
+                f"Episode {self.episode_id} has {count} {track} for {self.steps} steps. Run `raes-gym verify`."
+            )
+        if len(pieces) == 1:
+            return pieces[0]
+        texts = {key: text for piece in pieces for key, text in piece.texts.items()}
+        return Rows(np.ndarray(count, row, b"".join(raw_bytes(piece.packed) for piece in pieces)), texts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rows = {track: [self._whole(track)] for track in self.task.codecs}
+        return episode_in_memory, (self.task, self.entry, rows, self.lineage[:-1])
+
+    def __repr__(self) -> str:
+        return f"<Episode {self.episode_id}: {self.steps} steps, return {self.total_reward:g}, {self.ending}>"
+
+
+def episode_in_memory(
+    task: Task, entry: Entry, rows: Mapping[str, Sequence[Rows]], earlier: Sequence[EpisodeFacts]
+) -> Episode:
+    return Episode(task, entry, rows.__getitem__, lambda: earlier)
+
+
+def turns_of(task: Task, rows: RowSource) -> Iterator[Turn]:
+    return task.rules.turns(_values(task, rows, OBSERVATIONS), _values(task, rows, ACTIONS), _rewards(rows))
+
+
+def _values(task: Task, rows: RowSource, track: str) -> Iterator[Any]:
+    for piece in rows(track):
+        yield from task.codecs[track].values(piece)
+
+
+def _rewards(rows: RowSource) -> Iterator[float]:
+    for piece in rows(ACTIONS):
+        yield from piece.packed[REWARD].tolist()

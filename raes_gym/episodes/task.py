@@ -1,0 +1,112 @@
+"""What was played: the env, its spaces and its scenario. All episodes of one recorder share it."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space
+from raes_gym.core.codec import Codec
+from raes_gym.core.errors import InputError
+from raes_gym.core.model import Model
+from raes_gym.core.space_json import canonical_json, space_from_json, space_to_json
+from raes_gym.episodes.recipe import Recipe
+from raes_gym.scenarios.authoring import implied_scenario
+from raes_gym.scenarios.rules import Rules
+from raes_gym.scenarios.scenario import Scenario, parse_scenario
+
+if TYPE_CHECKING:
+    from raes_gym.contracts.records import Records
+
+# The three sequences of rows that make up an episode. Infos are kept on request, outside the digest.
+OBSERVATIONS, ACTIONS, INFOS = "observations", "actions", "infos"
+
+
+class Bounds(Model):
+    """What readers need of an authored scenario, noted so that they need not load `raes` to compile it."""
+
+    name: str
+    digest: str
+    action_space: dict[str, Any]  # the participant's
+    limits: dict[str, float]
+    fault_budgets: list[str]
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Bounds":
+        return cls(
+            name=rules.scenario.name,
+            digest=rules.scenario.digest,
+            action_space=space_to_json(rules.action_space),
+            limits=dict(rules.limits),
+            fault_budgets=sorted(rules.fault_budgets),
+        )
+
+
+class Task(Model):
+    env: Recipe
+    observation_space: dict[str, Any]  # the simulator's, as is the action space
+    action_space: dict[str, Any]
+    step_seconds: float | None = None
+    scenario: str  # SDL: authored, or implied by the spaces
+    bounds: Bounds | None = None  # None for an implied scenario
+    info_keys: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        env: Recipe,
+        observation_space: Space,
+        action_space: Space,
+        step_seconds: float | None = None,
+        scenario: Scenario | None = None,
+        info_keys: Iterable[str] = (),
+    ) -> "Task":
+        keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
+        if not all(isinstance(key, str) for key in keys):
+            raise InputError(f"info_keys must be names of info values, as in ['x_position'], not {keys!r}.")
+        observed, acted = space_to_json(observation_space), space_to_json(action_space)
+        rules = scenario.bind(observation_space, action_space, step_seconds) if scenario else None
+        return cls(
+            env=env,
+            observation_space=observed,
+            action_space=acted,
+            step_seconds=step_seconds,
+            scenario=scenario.text if scenario else implied_scenario(observation_space, action_space),
+            bounds=Bounds.of(rules) if rules else None,
+            info_keys=sorted({*keys, *(rules.info_keys if rules else ())}),
+        )
+
+    @property
+    def name(self) -> str:
+        return self.bounds.name if self.bounds else self.env.name
+
+    @cached_property
+    def codecs(self) -> dict[str, Codec]:
+        """A codec for each track. Observations are the simulator's, and actions the participant's."""
+        action_space = space_from_json(self.bounds.action_space if self.bounds else self.action_space)
+        return {
+            OBSERVATIONS: Codec(space_from_json(self.observation_space), "observation"),
+            ACTIONS: Codec(action_space, "action", actions=True),
+            **({INFOS: Codec(spaces.Text(1), "info")} if self.info_keys else {}),
+        }
+
+    @cached_property
+    def layout(self) -> bytes:
+        """A digest of the names, dtypes and shapes in a row, which says how the hashed bytes are to be read."""
+        fields = [self.codecs[track].row.descr for track in (OBSERVATIONS, ACTIONS)]
+        return hashlib.sha256(canonical_json(fields).encode()).digest()
+
+    @cached_property
+    def rules(self) -> Rules:
+        """The scenario, compiled. This loads `raes`."""
+        return parse_scenario(self.scenario, "the run's scenario").bind(
+            self.codecs[OBSERVATIONS].space, space_from_json(self.action_space), self.step_seconds
+        )
+
+    @cached_property
+    def records(self) -> "Records":
+        from raes_gym.contracts.records import Records
+
+        return Records(self.rules)

@@ -1,0 +1,181 @@
+"""Plays recorded actions again, and names the first step that differs."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from raes_gym.core.arguments import argument_from_json, generator_from_text
+from raes_gym.core.codec import REWARD, Rows
+from raes_gym.core.endings import Ending, success_in
+from raes_gym.core.errors import RaesGymError
+from raes_gym.core.leaves import Texts
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.envs.source import Env, EnvName, EnvSource
+from raes_gym.episodes.digest import raw_bytes
+from raes_gym.episodes.entry import CONTINUED, UNSTORABLE
+from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
+from raes_gym.evaluation.rebuild import NotReplayable, rebuild
+from raes_gym.runs.part import Part
+from raes_gym.wrappers.faults import CALM, describe, instability_counters
+from raes_gym.wrappers.single import RaesWrapper
+
+
+class Diverged(RaesGymError):
+    """A replay gave other values than the run holds."""
+
+    def __init__(self, episode: Episode, step: int | None, what: str) -> None:
+        place = {None: "", 0: " at reset"}.get(step, f" at step {step}")
+        super().__init__(f"episode {episode.episode_id} differs{place}: {what}.")
+
+
+class Replayer:
+    """Replays the episodes of one part, each slot's in their order. Close it, or use it in a `with`.
+
+    `env` is what the recorder wrapped, or an id or function that makes it; by default it is rebuilt from the run,
+    with `overrides` (such as `render_mode`). `self.env` is the env of the episode being played.
+    """
+
+    def __init__(self, part: Part, env: Env | EnvName | None = None, **overrides: Any) -> None:
+        if part.header.keep == "digests":
+            raise NotReplayable("The run has keep='digests', so it holds no actions.")
+        self._part = part
+        self._task = part.header.task
+        self._borrowed = isinstance(env, gym.Env)
+        self._make: Callable[[], Env]
+        if isinstance(env, gym.Env):
+            self._make = lambda: env
+        else:
+            self._make = (
+                EnvSource.of(env, overrides).env if env else lambda: rebuild(self._task.env, **overrides)
+            )
+        self._envs: dict[int, Env] = {}
+        self._generators: dict[int, Any] = {}  # as each slot's last replayed episode left it
+        self.env = self._env_of(0)
+
+    def __enter__(self) -> "Replayer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._borrowed:
+            for env in self._envs.values():
+                env.close()
+
+    def play_alone(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
+        """`play`, after those earlier episodes of its slot that it depends on."""
+        entry, earlier = episode.entry, []
+        if entry.generator == CONTINUED or self._task.env.keeps_state:
+            for other in self._part.entries():
+                if other.slot == entry.slot and other.episode < entry.episode:
+                    stands_alone = other.generator != CONTINUED and not self._task.env.keeps_state
+                    earlier = [other] if stands_alone else [*earlier, other]
+        for other in earlier:
+            self.check(self._part.episode(other))
+        return self.play(episode)
+
+    def check(self, episode: Episode) -> None:
+        for _ in self.play(episode):
+            pass
+
+    def play(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
+        """Yields each packed observation while `self.env` is in that state. Raises `Diverged` or `NotReplayable`."""
+        entry = episode.entry
+        self.env = env = self._env_of(entry.slot if self._task.env.keeps_state else 0)
+        generator = self._generators.pop(entry.slot, None)
+        if episode.seed is None and entry.generator != CONTINUED:
+            generator = entry.generator and generator_from_text(entry.generator)
+        if entry.options == UNSTORABLE:
+            raise NotReplayable("The options given to reset() could not be stored.")
+        if episode.seed is None:
+            if not generator:
+                hidden = entry.generator is None
+                raise NotReplayable(
+                    "The env beneath hides its seeds." if hidden else "An earlier episode differs."
+                )
+            env.unwrapped.np_random = generator
+        stored = _rows(episode) if self._part.header.keep == "all" else itertools.islice(_rows(episode), 1)
+        hasher = hashlib.sha256()
+        for step, observation in enumerate(self._steps(episode, env)):
+            texts: Texts = {}
+            try:
+                row = self._task.codecs[OBSERVATIONS].pack(observation, texts)
+            except MALFORMED as error:
+                raise Diverged(episode, step, str(error)) from None
+            if row != next(stored, row):
+                raise Diverged(episode, step, "the observation is another")
+            hasher.update(row)
+            yield row, texts
+        if hasher.digest() != entry.observations_digest:
+            raise Diverged(episode, None, "an observation is another; the run kept only their digest")
+        self._generators[entry.slot] = env.unwrapped.np_random
+
+    def _steps(self, episode: Episode, env: Env) -> Iterator[Any]:
+        entry, step = episode.entry, 0
+        convert = self._task.rules.to_simulator if self._task.bounds else lambda action: action
+        rewards = (reward for piece in episode.pieces(ACTIONS) for reward in piece.packed[REWARD].tolist())
+        ends_by_step = episode.outcome.by_step
+        try:
+            options = entry.options and argument_from_json(json.loads(entry.options))
+            yield env.reset(seed=episode.seed, options=options)[0]
+            counters = instability_counters(env)
+            for step, (action, paid) in enumerate(
+                zip(episode.values(ACTIONS), rewards, strict=True), start=1
+            ):
+                observation, reward, terminated, truncated, info = env.step(convert(action))
+                yield observation
+                if float(reward) != paid and repr(float(reward)) != repr(paid):
+                    raise Diverged(
+                        episode, step, f"the reward is {float(reward)!r}, and {paid!r} was recorded"
+                    )
+                last = ends_by_step and step == entry.steps
+                found = bool(terminated), bool(truncated), success_in(info) if last else None
+                due = (entry.terminated, entry.truncated, entry.success) if last else (False, False, None)
+                if found != due:
+                    raise Diverged(episode, step, f"terminated, truncated and success are {found}, not {due}")
+        except RaesGymError:
+            raise
+        except Exception as error:
+            raise Diverged(episode, step, f"the env raised {describe(error)}") from error
+        if episode.ending is Ending.SIMULATOR_FAULT and entry.unapplied_action is not None:
+            try:
+                self._task.codecs[OBSERVATIONS].pack(env.step(convert(episode.unapplied_action))[0], {})
+            except Exception:  # the fault, again
+                return
+            if counters is None or counters.tobytes() == CALM:
+                raise Diverged(episode, step + 1, "the recorded fault did not happen")
+
+    def _env_of(self, slot: int) -> Env:
+        if slot not in self._envs:
+            env = self._make()
+            self._envs[slot] = env.env if isinstance(env, RaesWrapper) else env
+        return self._envs[slot]
+
+
+def _rows(episode: Episode) -> Iterator[bytes]:
+    for piece in episode.pieces(OBSERVATIONS):
+        data, width = raw_bytes(piece.packed), piece.packed.itemsize
+        yield from (bytes(data[row * width : (row + 1) * width]) for row in range(len(piece.packed)))
+
+
+def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> Episode:
+    """The episode with all its observations, from a replay that matches its digest."""
+    if part.header.keep == "all":
+        return episode
+    texts: Texts = {}
+    rows = bytearray()
+    with Replayer(part, env) as replayer:
+        for row, named in replayer.play_alone(episode):
+            rows += row
+            texts |= named
+    observations = [Rows(np.ndarray(episode.steps + 1, episode.task.codecs[OBSERVATIONS].row, rows), texts)]
+    return Episode(
+        episode.task,
+        episode.entry,
+        lambda track: observations if track == OBSERVATIONS else episode.pieces(track),
+        lambda: episode.lineage[:-1],
+    )

@@ -1,0 +1,150 @@
+"""The JSON documents of a run and their keys. Each carries its own checksum, and has one spelling."""
+
+import json
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import Field
+
+from raes_gym.core.errors import DamagedRun, InputError
+from raes_gym.core.model import Model, json_checksum
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.episodes.task import Task
+from raes_gym.runs.provenance import Provenance
+from raes_gym.runs.request import Keep, Request
+from raes_gym.runs.store import Store
+
+FORMAT_VERSION = 1
+RUN_KEY = "run.json"
+MANIFEST_KEY = "manifest.json"
+EPISODES = "episodes"  # the episode table, which is stored beside the tracks
+
+Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class RunFile(Model):
+    """Marks a directory as a run. Creating it with a request admits an evaluation; without, it is a recording."""
+
+    format: Literal["raes-gym-run"] = "raes-gym-run"
+    version: int = FORMAT_VERSION
+    request: Request | None = None
+
+
+class Header(Model):
+    """What one writer or shard played, and where."""
+
+    task: Task
+    keep: Keep
+    provenance: Provenance
+
+
+class StoredFile(Model):
+    sha256: Sha256
+    size: int
+
+
+class Seal(Model):
+    """Binds a finished part: the checksums of its run file and header, and the bytes of its Arrow files."""
+
+    run: Sha256
+    header: Sha256
+    files: dict[str, StoredFile]
+    episodes: int
+
+
+class Start(Model):
+    """A worker's claim on one attempt at a shard. It is never removed."""
+
+    nonce: str
+    started_at: str
+
+
+class Result(Model):
+    """A shard's result, published after its data."""
+
+    attempt: int
+    header: Header
+    seal: Seal
+
+
+class Manifest(Model):
+    """Seals an evaluation in which every shard has a result."""
+
+    run: Sha256
+    results: list[Sha256]  # the checksum of each shard's result
+    starts: dict[str, Sha256]  # the checksum of every start marker, by key
+    retried: list[int]  # shards that were started again on request
+    vouched: bool  # resumed with a policy or env whose identity could not be checked
+    digest: Sha256
+
+
+def writer_key(number: int, name: str) -> str:
+    return f"writers/{number:04}/{name}"
+
+
+def start_key(shard: int, attempt: int) -> str:
+    return f"shards/{shard:05}/start-{attempt}.json"
+
+
+def result_key(shard: int) -> str:
+    return f"shards/{shard:05}/result.json"
+
+
+def data_key(file: StoredFile) -> str:
+    return f"data/{file.sha256}.arrows"
+
+
+def encode(document: Model) -> bytes:
+    return _spell({**document.model_dump(mode="json", exclude_none=True), "checksum": document.checksum})
+
+
+Document = TypeVar("Document", bound=Model)
+
+
+def load(store: Store, key: str, kind: type[Document]) -> Document | None:
+    """A document, or None if it is absent. Any changed byte raises `DamagedRun`."""
+    content = store.read(key)
+    if content is None:
+        return None
+    try:
+        data = json.loads(content)
+        intact = _spell(data) == content and data.pop("checksum") == json_checksum(data)
+        if intact and kind is RunFile and data["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{store} has format version {data['version']}, and this raes_gym reads up to "
+                f"{FORMAT_VERSION}. Upgrade raes_gym."
+            )
+        if intact:
+            return kind.model_validate(data)
+    except InputError:
+        raise
+    except MALFORMED as error:
+        raise DamagedRun(f"{key} cannot be read: {str(error)[:300]}") from None
+    raise DamagedRun(f"{key} was changed: it does not match its checksum.")
+
+
+def refuse_other_content(store: Store) -> None:
+    """A run goes into an empty place, or joins a run. Nothing else is ever written over or among."""
+    # Keys first: a run that another process opens in between has its run file before any other key.
+    other = next(store.keys(), None)
+    if other is None:
+        return
+    try:
+        if load(store, RUN_KEY, RunFile):
+            return
+    except DamagedRun:
+        other = f"a {RUN_KEY} that is damaged or not ours"
+    raise InputError(f"{store} is not a run, and holds {other}. Choose a new or empty directory.")
+
+
+def open_or_create(store: Store, wanted: RunFile) -> RunFile:
+    """The run file that stands in the store: `wanted`, or whichever came first."""
+    refuse_other_content(store)
+    if (found := load(store, RUN_KEY, RunFile)) is None:
+        store.create(RUN_KEY, encode(wanted))
+        found = load(store, RUN_KEY, RunFile)
+    assert found
+    return found
+
+
+def _spell(data: Any) -> bytes:
+    return json.dumps(data, sort_keys=True, indent=1, allow_nan=False).encode() + b"\n"

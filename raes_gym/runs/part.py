@@ -1,0 +1,114 @@
+"""One part of a stored run: the episodes of one writer, or of one shard."""
+
+import functools
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow as pa
+
+from raes_gym.core.codec import Rows
+from raes_gym.core.errors import DamagedRun, NotStored
+from raes_gym.core.facts import Lineage
+from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.task import OBSERVATIONS
+from raes_gym.runs.documents import EPISODES, Header, Seal, StoredFile
+from raes_gym.runs.request import Shard
+from raes_gym.runs.store import Store
+from raes_gym.runs.streams import Stream, Track
+from raes_gym.runs.tables import EPISODE_SCHEMA, entries_of
+from raes_gym.runs.writer import stored_tracks
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    store: Store
+    name: str  # its directory
+    header: Header
+    files: dict[str, str]  # the key of the episode table and of each stored track
+    seal: Seal | None  # None if its writer was never closed
+    shard: Shard | None = None
+    _tracks: dict[str, Track] = field(default_factory=dict)
+
+    def episode_stream(self) -> Stream:
+        key = self.files[EPISODES]
+        return Stream(key, self.store.path(key), EPISODE_SCHEMA, self.seal is not None)
+
+    def track(self, name: str) -> Track:
+        if name not in self._tracks:
+            key, row = self.files[name], self.header.task.codecs[name].row
+            self._tracks[name] = Track(key, self.store.path(key), row, sealed=self.seal is not None)
+        return self._tracks[name]
+
+    def check_file(self, table: str) -> None:
+        """Raise `DamagedRun` if a sealed file is not what was written."""
+        if self.seal:
+            key = self.files[table]
+            check_file(key, self.store.path(key), self.seal.files[table])
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The episode table in pieces: a shard's by trial, and a writer's in the order of ending."""
+        self.check_file(EPISODES)  # so that no score is ever read from a damaged table
+        batches = self.episode_stream().batches()
+        if self.shard is None:
+            return batches
+        table = pa.Table.from_batches(batches, EPISODE_SCHEMA).combine_chunks()
+        trials = table["trial"].to_numpy()
+        return iter(
+            (table if (trials[1:] > trials[:-1]).all() else table.take(trials.argsort())).to_batches()
+        )
+
+    def entries(self) -> Iterator[Entry]:
+        for batch in self.batches():
+            yield from entries_of(batch)
+
+    @cached_property
+    def table(self) -> pa.Table:
+        return pa.Table.from_batches(self.batches(), EPISODE_SCHEMA)
+
+    def episode(self, entry: Entry) -> Episode:
+        rows = functools.partial(self.rows, entry.episode, steps=entry.steps)
+        return Episode(self.header.task, entry, rows, functools.partial(self._earlier, entry))
+
+    def rows(self, episode: int, track: str, steps: int | None = None) -> Iterator[Rows]:
+        """An episode's rows of one track, as far as they were kept."""
+        keep = self.header.keep
+        if track in stored_tracks(self.header):
+            yield from self.track(track).rows(episode)
+        if keep == "digests" or (keep == "actions" and track == OBSERVATIONS and steps != 0):
+            remedy = (
+                "Restore them by replay, with run.restore(k), or record" if keep == "actions" else "Record"
+            )
+            raise NotStored(
+                f"This run has keep={keep!r}, which leaves out the {track}. {remedy} with keep='all'."
+            )
+
+    def _earlier(self, entry: Entry) -> Lineage:
+        if entry.sequence_number == 0:
+            return ()
+        rows = self._lineages[entry.lineage][: entry.sequence_number]
+        return [each.facts for each in entries_of(pa.concat_tables(self.table.slice(row, 1) for row in rows))]
+
+    @cached_property
+    def _lineages(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, lineage in enumerate(self.table["lineage"].to_pylist()):
+            rows.setdefault(lineage, []).append(row)
+        return rows
+
+
+def check_file(key: str, path: Path, sealed: StoredFile) -> None:
+    if not path.is_file():
+        raise DamagedRun(f"{key} is missing.")
+    if (size := path.stat().st_size) != sealed.size:
+        raise DamagedRun(f"{key} was changed: it has {size:,} bytes, and {sealed.size:,} were sealed.")
+    if file_sha256(path) != sealed.sha256:
+        raise DamagedRun(f"{key} was changed: its SHA-256 is not the sealed one.")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

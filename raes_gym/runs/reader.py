@@ -1,0 +1,181 @@
+"""Opens a stored run, whole or not, and finds its parts."""
+
+import bisect
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import overload
+
+from raes_gym.core.errors import DamagedRun, InputError
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.episodes.digest import run_digest
+from raes_gym.episodes.episode import Episode
+from raes_gym.runs import documents
+from raes_gym.runs.documents import EPISODES, MANIFEST_KEY, RUN_KEY, Header, Manifest, Result, RunFile, Seal
+from raes_gym.runs.part import Part
+from raes_gym.runs.recording import HEADER, SEAL, writer_part
+from raes_gym.runs.request import Request
+from raes_gym.runs.store import Store
+from raes_gym.runs.tables import entries_of
+from raes_gym.runs.writer import stored_tracks
+
+
+class StoredRun:
+    """A run as it stood when it was opened. Reading what is damaged raises `DamagedRun`."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.keys = frozenset(store.keys())
+        if RUN_KEY not in self.keys and not self._numbers(r"(?:writers|shards)/(\d{4,9})/.*\.json"):
+            raise InputError(f"There is no run at {store}. Give the directory that record= or --out named.")
+
+    @cached_property
+    def file(self) -> RunFile:
+        return self.load(RUN_KEY, RunFile)
+
+    @property
+    def request(self) -> Request | None:
+        """What an evaluation was to play. None for a recording."""
+        return self.file.request
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        return self.load(MANIFEST_KEY, Manifest) if MANIFEST_KEY in self.keys else None
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [open_part() for open_part in self.part_openers()]
+
+    def part_openers(self) -> list[Callable[[], Part]]:
+        """One for each part, so that a caller can go on after a damaged one."""
+        if self.request:
+            return [functools.partial(self._shard, number) for number in self.finished_shards]
+        return [functools.partial(self._writer, number) for number in self.writer_numbers]
+
+    @cached_property
+    def writer_numbers(self) -> list[int]:
+        return self._numbers(r"writers/(\d{4,9})/.*")
+
+    @cached_property
+    def finished_shards(self) -> list[int]:
+        planned = self.request.shard_count if self.request else 0
+        return [number for number in self._numbers(r"shards/(\d{5,9})/result\.json") if number < planned]
+
+    @cached_property
+    def unknown_shards(self) -> list[int]:
+        """Started, with no result: perhaps still running, perhaps lost."""
+        return sorted({*self._numbers(r"shards/(\d{5,9})/start-\d+\.json")} - {*self.finished_shards})
+
+    @property
+    def unsealed(self) -> list[str]:
+        """Why the run is not complete; empty if it is."""
+        if self.request is None:
+            open_writers = [n for n in self.writer_numbers if documents.writer_key(n, SEAL) not in self.keys]
+            reasons = [
+                f"{documents.writer_key(n, SEAL)} is absent: that writer was not closed" for n in open_writers
+            ]
+            return reasons if self.writer_numbers else ["no writer has begun"]
+        if MANIFEST_KEY in self.keys:
+            return []
+        done, unknown = len(self.finished_shards), self.unknown_shards
+        reasons = [f"{MANIFEST_KEY} is absent: {done} of {self.request.shard_count} shards have a result"]
+        return reasons + [
+            f"shard {number} is unknown: it was started and has no result" for number in unknown
+        ]
+
+    @cached_property
+    def episodes(self) -> "Episodes":
+        """An evaluation's in the order of trials; a recording's by writer, in the order of ending."""
+        return Episodes(self.parts)
+
+    @cached_property
+    def digest(self) -> str:
+        """The identity of the run's episodes. Writers race for their numbers, so their order does not count."""
+        by_part = [_digests(part) for part in self.parts]
+        return run_digest(itertools.chain(*by_part) if self.request else sorted(map(run_digest, by_part)))
+
+    def load(self, key: str, kind: type[documents.Document]) -> documents.Document:
+        document = documents.load(self.store, key, kind)
+        if document is None:
+            raise DamagedRun(f"{key} is missing.")
+        return document
+
+    def _writer(self, number: int) -> Part:
+        header_key, seal_key = (documents.writer_key(number, name) for name in (HEADER, SEAL))
+        header = self.load(header_key, Header)
+        seal = self.load(seal_key, Seal) if seal_key in self.keys else None
+        self._check(header, seal, seal_key if seal else header_key)
+        return writer_part(self.store, number, header, seal)
+
+    def _shard(self, number: int) -> Part:
+        assert self.request
+        key, shard = documents.result_key(number), self.request.shard(number)
+        result = self.load(key, Result)
+        task = self.request.tasks[shard.task].task
+        if result.header.task != task:
+            raise DamagedRun(f"{key} is the result of another task than its shard's.")
+        header = result.header.model_copy(update={"task": task})  # shared, with all that it has compiled
+        self._check(header, result.seal, key)
+        files = {table: documents.data_key(file) for table, file in result.seal.files.items()}
+        return Part(self.store, key.rpartition("/")[0], header, files, result.seal, shard)
+
+    def _check(self, header: Header, seal: Seal | None, key: str) -> None:
+        try:
+            _ = header.task.layout
+        except MALFORMED as error:
+            raise DamagedRun(f"{key} describes spaces that cannot be built: {error}") from None
+        expected = (self.file.checksum, header.checksum, {EPISODES, *stored_tracks(header)})
+        if seal and (seal.run, seal.header, set(seal.files)) != expected:
+            raise DamagedRun(f"{key} seals another run file, header or set of files than stands here.")
+
+    def _numbers(self, pattern: str) -> list[int]:
+        return sorted({int(match[1]) for match in map(re.compile(pattern).fullmatch, self.keys) if match})
+
+
+def _digests(part: Part) -> Iterator[str]:
+    for batch in part.batches():
+        yield from batch["digest"].to_pylist()
+
+
+class Episodes(Sequence[Episode]):
+    """The episodes of a run, read as they are asked for."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self._parts = parts
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        counts = (part.seal.episodes if part.seal else len(part.table) for part in self._parts)
+        return [0, *itertools.accumulate(counts)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __iter__(self) -> Iterator[Episode]:
+        for part in self._parts:
+            # A live writer goes on, so its table is read once and kept.
+            batches = part.batches() if part.seal else part.table.to_batches()
+            yield from (part.episode(entry) for batch in batches for entry in entries_of(batch))
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Episode]: ...
+    def __getitem__(self, index: int | slice) -> Episode | list[Episode]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        part, row = self.locate(index)
+        return part.episode(next(entries_of(part.table.slice(row, 1))))
+
+    def locate(self, index: int) -> tuple[Part, int]:
+        """The part that holds an episode, and its row in that part's table."""
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"The run has {len(self)} episodes, so there is no episode {index}.")
+        index %= len(self)
+        number = bisect.bisect_right(self._starts, index) - 1
+        return self._parts[number], index - self._starts[number]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} episodes>"

@@ -1,0 +1,95 @@
+"""A recording: a run to which any number of writers each add a directory of their own."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, get_args
+
+from raes_gym.core.codec import Rows
+from raes_gym.core.errors import InputError
+from raes_gym.episodes.recent import Recent
+from raes_gym.episodes.recorder import Recorder
+from raes_gym.episodes.task import Task
+from raes_gym.runs import documents
+from raes_gym.runs.documents import EPISODES, Header, RunFile, Seal, writer_key
+from raes_gym.runs.part import Part
+from raes_gym.runs.provenance import Provenance
+from raes_gym.runs.request import Keep
+from raes_gym.runs.store import LocalStore, Location, Store, open_store
+from raes_gym.runs.writer import PartWriter, file_name, stored_tracks
+
+HEADER, SEAL = "header.json", "seal.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Destination:
+    """Where a recorder will write. Making one touches nothing, as `check_env` builds envs that it never steps."""
+
+    store: LocalStore
+    keep: Keep
+
+    @classmethod
+    def of(cls, record: Location | None, keep: Keep) -> "Destination | None":
+        check_keep(keep)
+        if record is None:
+            return None
+        if not isinstance(record, str | os.PathLike) or not os.fspath(record):
+            raise InputError(f"record= takes the path of a directory, as in record='runs/a', not {record!r}.")
+        store = open_store(record)
+        if not isinstance(store, LocalStore):
+            raise InputError(
+                f"A recording needs a local directory, not {record}. Copy it there once it is closed."
+            )
+        documents.refuse_other_content(store)
+        _refuse_an_evaluation(store, documents.load(store, documents.RUN_KEY, RunFile))
+        return cls(store, keep)
+
+    def recorder(
+        self, task: Task, engine: str, model: Any, slots: int, recent: Recent | None = None
+    ) -> Recorder:
+        """Add a writer to the run. `model` is the MuJoCo model, if there is one."""
+        header = Header(task=task, keep=self.keep, provenance=Provenance.here(engine, model))
+        writer = RecordingWriter(self.store, header)
+        if recent:
+            recent.stored = writer.stored_rows
+        return Recorder(
+            task, f"w{writer.number}", [writer, recent] if recent else [writer], slots, timely=True
+        )
+
+
+def check_keep(keep: object) -> None:
+    if keep not in get_args(Keep):
+        raise InputError(f"keep={keep!r} is not one of {', '.join(map(repr, get_args(Keep)))}.")
+
+
+class RecordingWriter(PartWriter):
+    """Claims the next free writer number in a run, and seals its part when closed."""
+
+    def __init__(self, store: LocalStore, header: Header) -> None:
+        self._store = store
+        self._run = documents.open_or_create(store, RunFile())
+        _refuse_an_evaluation(store, self._run)
+        content = documents.encode(header)
+        taken = len(list(store.root.glob(f"writers/*/{HEADER}")))
+        self.number = next(n for n in itertools.count(taken) if store.create(writer_key(n, HEADER), content))
+        super().__init__(store.path(writer_key(self.number, "")), header)
+
+    def close(self) -> None:
+        super().close()
+        self._store.create(writer_key(self.number, SEAL), documents.encode(self.seal(self._run)))
+
+    def stored_rows(self, episode: int, track: str) -> Iterator[Rows]:
+        return writer_part(self._store, self.number, self.header, None).rows(episode, track)
+
+
+def writer_part(store: Store, number: int, header: Header, seal: Seal | None) -> Part:
+    files = {table: writer_key(number, file_name(table)) for table in (EPISODES, *stored_tracks(header))}
+    return Part(store, writer_key(number, "").rstrip("/"), header, files, seal)
+
+
+def _refuse_an_evaluation(store: Store, run: RunFile | None) -> None:
+    if run and run.request:
+        raise InputError(
+            f"{store} holds an evaluation, whose episodes are fixed. Record into another directory."
+        )

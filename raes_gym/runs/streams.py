@@ -1,0 +1,76 @@
+"""Reads the Arrow streams of a run, which may be torn by a kill, or damaged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raes_gym.core.codec import Rows
+from raes_gym.core.errors import DamagedRun
+from raes_gym.runs.tables import check_batch, rows_of, track_schema
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`key` names the file in messages. Unless it is `sealed`, it may be absent or end in the middle of a batch."""
+
+    key: str
+    path: Path
+    schema: pa.Schema
+    sealed: bool
+
+    def batches(self, *, mapped: bool = False) -> Iterator[pa.RecordBatch]:
+        """Checked batches, read one at a time; or, if `mapped`, views of the file that cost nothing until used."""
+        if not self.path.is_file():
+            if self.sealed:
+                raise DamagedRun(f"{self.key} is missing.")
+            return
+        size = self.path.stat().st_size  # before reading, as a live writer goes on appending
+        try:
+            with pa.memory_map(str(self.path)) if mapped else pa.OSFile(str(self.path)) as file:
+                for batch in self._parse(file, size):
+                    check_batch(batch)
+                    yield batch
+        except (pa.ArrowException, OSError, ValueError, MemoryError) as error:
+            raise DamagedRun(f"{self.key} cannot be read: {error}") from None
+
+    def _parse(self, file: Any, size: int) -> Iterator[pa.RecordBatch]:
+        try:
+            reader = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+            if not reader.schema.equals(self.schema):
+                raise ValueError("its columns are not those of its task")
+            yield from reader
+        except (pa.ArrowException, OSError):
+            if self.sealed or file.tell() < size:
+                raise
+
+
+class Track:
+    """Finds the rows of one episode in a track's stream."""
+
+    def __init__(self, key: str, path: Path, row: np.dtype[Any], *, sealed: bool) -> None:
+        self.stream = Stream(key, path, track_schema(row), sealed)
+        self.row = row
+
+    @cached_property
+    def _index(self) -> tuple[list[tuple[pa.RecordBatch, Any]], Any, Any]:
+        batches = [
+            (batch, batch.column(0).to_numpy()) for batch in self.stream.batches(mapped=True) if len(batch)
+        ]
+        return (
+            batches,
+            np.array([keys[0] for _, keys in batches]),
+            np.array([keys[-1] for _, keys in batches]),
+        )
+
+    def rows(self, episode: int) -> Iterator[Rows]:
+        batches, lowest, highest = self._index
+        for index in np.flatnonzero((lowest <= episode) & (episode <= highest)):
+            batch, keys = batches[index]
+            start, stop = keys.searchsorted([episode, episode + 1]).tolist()
+            if stop > start:
+                yield rows_of(batch.slice(start, stop - start), self.row)

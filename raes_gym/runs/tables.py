@@ -1,0 +1,97 @@
+"""Packed rows and entries as Arrow batches, and back."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from raes_gym.core.codec import Rows
+from raes_gym.core.endings import Ending
+from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
+from raes_gym.episodes.entry import Entry
+
+_TYPES: dict[Any, Any] = {
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+    str: pa.string(),
+    bytes: pa.binary(32),
+}
+_TYPES |= {kind | None: arrow for kind, arrow in _TYPES.items()}
+EPISODE_SCHEMA = pa.schema(
+    pa.field(name, _TYPES[kind], nullable=not isinstance(kind, type))
+    for name, kind in Entry.__annotations__.items()
+)
+
+
+def entries_to_batch(entries: Sequence[Entry]) -> pa.RecordBatch:
+    columns = (
+        pa.array(values, field.type)
+        for values, field in zip(zip(*entries, strict=True), EPISODE_SCHEMA, strict=True)
+    )
+    return pa.record_batch(list(columns), schema=EPISODE_SCHEMA)
+
+
+def entries_of(table: pa.RecordBatch | pa.Table) -> Iterator[Entry]:
+    return map(Entry._make, zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def track_schema(row: np.dtype[Any]) -> pa.Schema:
+    """`episode` and `step`, then a column for each field. Arrays are flattened, and the shape is metadata."""
+    fields = [pa.field(name, pa.int64(), nullable=False) for name in ("episode", "step")]
+    for name in _stored_fields(row):
+        kind = pa.large_string() if row[name] == TEXT_FIELD else pa.from_numpy_dtype(row[name].base)
+        if shape := row[name].shape:
+            fields.append(
+                pa.field(name, pa.list_(kind, math.prod(shape)), False, {"shape": str(list(shape))})
+            )
+        else:
+            fields.append(pa.field(name, kind, nullable=False))
+    return pa.schema(fields)
+
+
+def rows_to_batch(
+    schema: pa.Schema, episodes: NDArray[Any], steps: NDArray[Any], rows: Rows
+) -> pa.RecordBatch:
+    columns = [pa.array(episodes), pa.array(steps)]
+    for field in list(schema)[2:]:
+        values = rows.packed[field.name]
+        if values.dtype == TEXT_FIELD:
+            columns.append(pa.array([rows.texts[key] for key in values.tolist()], field.type))
+            continue
+        flat = pa.array(np.require(values, requirements="CA").reshape(-1))
+        columns.append(pa.FixedSizeListArray.from_arrays(flat, type=field.type) if values.ndim > 1 else flat)
+    return pa.record_batch(columns, schema=schema)
+
+
+def rows_of(batch: pa.RecordBatch, row: np.dtype[Any]) -> Rows:
+    packed = np.empty(batch.num_rows, row)
+    texts: Texts = {}
+    for name, column in zip(_stored_fields(row), batch.columns[2:], strict=True):
+        if row[name] == TEXT_FIELD:
+            packed[name] = [text_key(text, texts) for text in column.to_pylist()]
+            continue
+        if row[name].shape:
+            size = column.type.list_size
+            column = column.values.slice(column.offset * size, len(column) * size)
+        packed[name] = column.to_numpy(zero_copy_only=False).reshape(packed[name].shape)
+    return Rows(packed, texts)
+
+
+def check_batch(batch: pa.RecordBatch) -> None:
+    """Raise ValueError for a batch of the right schema that no writer would have made."""
+    batch.validate(full=True)
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        if not field.nullable and (column.null_count or getattr(column, "values", column).null_count):
+            raise ValueError(f"column {field.name} has gaps")
+        if field.name == "ending" and not set(column.to_pylist()) <= set(Ending):
+            raise ValueError("an episode has an unknown ending")
+        if field.name.endswith("#dtype") and column.to_numpy().max(initial=0) >= len(ACTION_DTYPES):
+            raise ValueError("an action has an unknown dtype")
+
+
+def _stored_fields(row: np.dtype[Any]) -> list[str]:
+    return [name for name in row.names or () if row[name].itemsize]

@@ -1,0 +1,97 @@
+"""Writes one part of a run: Arrow streams that only ever grow, so that a kill can tear nothing but a tail."""
+
+import hashlib
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from raes_gym.core.codec import Rows
+from raes_gym.core.errors import writing
+from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.recorder import Flushed
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
+from raes_gym.runs.documents import EPISODES, Header, RunFile, Seal, StoredFile
+from raes_gym.runs.tables import EPISODE_SCHEMA, entries_to_batch, rows_to_batch, track_schema
+
+
+def file_name(table: str) -> str:
+    return f"{table}.arrows"
+
+
+def stored_tracks(header: Header) -> list[str]:
+    return [] if header.keep == "digests" else list(header.task.codecs)
+
+
+class PartWriter:
+    """A recorder's sink. It creates its files in `directory`; once it is closed, `seal` binds them."""
+
+    def __init__(self, directory: Path, header: Header) -> None:
+        self.directory = directory
+        self.header = header
+        self._episodes = 0
+        schemas = {track: track_schema(header.task.codecs[track].row) for track in stored_tracks(header)}
+        with writing(directory):
+            self._streams = {
+                table: _Stream(directory / file_name(table), schema)
+                for table, schema in {**schemas, EPISODES: EPISODE_SCHEMA}.items()
+            }
+
+    def write(self, tracks: Mapping[str, Flushed], entries: Sequence[Entry]) -> None:
+        with writing(self.directory):
+            for track in tracks.keys() & self._streams.keys():
+                (episodes, packed, texts), steps = tracks[track]
+                if track == ACTIONS:
+                    steps = steps + 1  # row zero, the reset, has no action
+                elif track == OBSERVATIONS and self.header.keep == "actions":
+                    first = steps == 0
+                    episodes, steps, packed = episodes[first], steps[first], packed[first]
+                if len(episodes):
+                    stream = self._streams[track]
+                    stream.append(rows_to_batch(stream.schema, episodes, steps, Rows(packed, texts)))
+            if entries:  # last, so that an episode in the table has all its rows
+                self._streams[EPISODES].append(entries_to_batch(entries))
+                self._episodes += len(entries)
+
+    def close(self) -> None:
+        with writing(self.directory):
+            for stream in self._streams.values():
+                stream.finish()
+
+    def seal(self, run: RunFile) -> Seal:
+        files = {table: stream.stored() for table, stream in self._streams.items()}
+        return Seal(run=run.checksum, header=self.header.checksum, files=files, episodes=self._episodes)
+
+
+class _Stream:
+    """An Arrow IPC stream that is hashed as it is written. Unbuffered, so a forked child has nothing to flush."""
+
+    def __init__(self, path: Path, schema: pa.Schema) -> None:
+        self.schema = schema
+        self._file = path.open("xb", buffering=0)
+        self._hasher = hashlib.sha256()
+        self._size = 0
+        self._write(schema.serialize())
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        self._write(batch.serialize())
+
+    def finish(self) -> None:
+        with self._file:
+            self._write(_END_OF_STREAM)
+            os.fsync(self._file.fileno())
+
+    def stored(self) -> StoredFile:
+        return StoredFile(sha256=self._hasher.hexdigest(), size=self._size)
+
+    def _write(self, content: Any) -> None:
+        rest = memoryview(content)
+        self._hasher.update(rest)
+        self._size += len(rest)
+        while rest:
+            rest = rest[self._file.write(rest) :]
+
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -1,0 +1,53 @@
+"""Simulator faults. An unstable MuJoCo silently starts over, and its env reports a normal step."""
+
+import sys
+from typing import Any
+
+import gymnasium as gym
+from numpy.typing import NDArray
+
+from raes_gym.core.endings import Ending, Outcome
+from raes_gym.core.errors import InputError
+
+UNSTABLE = "MuJoCo went unstable and reset itself."
+
+
+def describe(error: BaseException) -> str:
+    """An exception as an episode's `detail`."""
+    return f"{type(error).__name__}: {error}"[:1000].encode(errors="replace").decode()
+
+
+def misfit(error: Exception) -> InputError:
+    return InputError(
+        f"The env returned a value that does not fit its own spaces: {error}. "
+        "Correct its observation_space, or what it returns."
+    )
+
+
+def cut_by_failed_reset(error: BaseException) -> Outcome:
+    """No episode follows, so RAES's reset cannot be the ending."""
+    return Outcome(Ending.INTERRUPTED, detail=f"The next reset raised {describe(error)}")
+
+
+def mujoco_part(env: gym.Env[Any, Any], name: str) -> Any:
+    """The env's `model` or `data`, if it is MuJoCo's; else None."""
+    mujoco = sys.modules.get("mujoco")  # an env that has loaded none has no use for it
+    part = getattr(env.unwrapped, name, None) if mujoco else None
+    return part if mujoco and isinstance(part, mujoco.MjModel | mujoco.MjData) else None
+
+
+def instability_counters(env: gym.Env[Any, Any]) -> NDArray[Any] | None:
+    """A live view of the warnings for a bad position, velocity or acceleration, cleared. Call after each reset.
+
+    The self-reset zeroes the counters before it adds one, so only "not zero" shows a repeat.
+    """
+    data = mujoco_part(env, "data")
+    if data is None:
+        return None
+    first = int(sys.modules["mujoco"].mjtWarning.mjWARN_BADQPOS)
+    counters: NDArray[Any] = data.warning.number[first : first + 3]
+    counters[:] = 0
+    return counters
+
+
+CALM = bytes(12)  # `counters.tobytes()` while all is well; several times faster than `counters.any()`

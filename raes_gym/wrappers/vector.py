@@ -1,0 +1,181 @@
+"""`RaesVectorWrapper`: records any vector env, in any autoreset mode."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from raes_gym.core.batches import Indices, batch_length, blank, put, stack, take
+from raes_gym.core.codec import REWARD, pack_actions, take_actions
+from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, outcome_of_step, success_in
+from raes_gym.core.errors import InputError
+from raes_gym.core.infos import info_of_row
+from raes_gym.core.leaves import Texts
+from raes_gym.episodes.entry import CONTINUED, Generator, options_to_text
+from raes_gym.episodes.recipe import Recipe, layers_of
+from raes_gym.episodes.recorder import Recorder
+from raes_gym.episodes.task import ACTIONS, Task
+from raes_gym.runs.recording import Destination
+from raes_gym.runs.request import Keep
+from raes_gym.runs.store import Location
+from raes_gym.wrappers.batch_log import log_batch
+from raes_gym.wrappers.faults import describe
+from raes_gym.wrappers.resets import not_running, seeds_of, slots_to_reset
+
+Vector = VectorEnv[Any, Any, Any]
+
+
+class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
+    """Records each slot's episodes into the run directory `record`, and changes nothing that passes through.
+
+    It sees only what `envs` returns. So it applies no bounds and cannot notice MuJoCo's self-reset, both of
+    which `make_vec` does, and its episodes replay only where `envs` is Gymnasium's Sync or Async vector env.
+    `keep` and `info_keys` are as in `RaesWrapper`.
+    """
+
+    def __init__(
+        self, envs: Vector, record: Location, *, keep: Keep = "all", info_keys: Iterable[str] = ()
+    ) -> None:
+        if not isinstance(envs, VectorEnv):
+            raise InputError(
+                f"RaesVectorWrapper takes a Gymnasium VectorEnv, not a {type(envs).__name__}. Use RaesWrapper "
+                "for a single env, and make_sb3_vec for Stable-Baselines3."
+            )
+        super().__init__(envs)
+        destination = Destination.of(record, keep)
+        if destination is None:
+            raise InputError(
+                "RaesVectorWrapper only records, so it needs a directory, as in record='runs/a'."
+            )
+        self._destination = destination
+        self._mode = _autoreset_mode(envs)
+        self._shows_seeds = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        spaces = envs.single_observation_space, envs.single_action_space
+        self._task = Task.of(_recipe(envs), *spaces, info_keys=info_keys)
+        self._recorder: Recorder | None = None
+        self._all = np.arange(envs.num_envs)
+        self._running = np.zeros(envs.num_envs, bool)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        slots, passed_on = slots_to_reset(options, self.num_envs)
+        if self._recorder is None:
+            engine = type(self.env.unwrapped).__name__
+            self._recorder = self._destination.recorder(self._task, engine, None, self.num_envs)
+            self._begun = np.zeros(self.num_envs, bool)
+            weakref.finalize(self, self._recorder.close)
+        self._recorder.pace()
+        seeds = seeds_of(seed if self._shows_seeds else None, slots, self.num_envs)
+        generators, noted = self._generators(slots, seeds), options_to_text(passed_on)
+        # A copy, as Gymnasium pops the mask from the dict that outer wrappers still have to read.
+        observations, infos = self.env.reset(seed=seed, options=None if options is None else dict(options))
+        self._end(slots, Outcome(Ending.RESET))
+        self._recorder.begin(slots.tolist(), seeds, generators, noted)
+        self._log_reset(slots, observations, infos)
+        return observations, infos
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        recorder, moving = self._recorder, np.flatnonzero(self._running)
+        waiting = len(moving) < len(self._all)
+        if recorder is None or (
+            waiting and not (self._mode is AutoresetMode.NEXT_STEP and self._begun.all())
+        ):
+            raise not_running(self._running)
+        recorder.pace()
+        texts: Texts = {}
+        codec = self._task.codecs[ACTIONS]
+        chosen = take_actions(codec.space, actions, moving, self.num_envs) if waiting else actions
+        acted = pack_actions(codec, chosen, len(moving), texts)
+        try:
+            result = observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        except Exception as error:  # some slots may have moved, and nothing says which
+            self._end(moving, Outcome(Ending.SIMULATOR_FAULT, detail=describe(error)))
+            self._begun[:] = False
+            raise
+        opening = np.flatnonzero(~self._running) if waiting else self._all[:0]
+        ended = np.flatnonzero(np.logical_or(terminated, truncated) & self._running)
+        space, last, last_infos = self.single_observation_space, observations, infos
+        if self._mode is AutoresetMode.SAME_STEP and len(ended):
+            last = blank(space, self.num_envs)
+            put(space, last, self._all, observations)
+            put(space, last, ended, stack(space, [infos["final_obs"][slot] for slot in ended]))
+            last_infos, opening = infos.get("final_info", {}), ended
+        if len(moving):
+            acted[REWARD] = np.asarray(rewards)[moving]
+            done, keys = set(ended.tolist()), self._task.info_keys
+            noted = [info_of_row(last_infos if n in done else infos, n, keys) for n in moving] if keys else []
+            log_batch(recorder, moving, take(space, last, moving) if waiting else last, noted, texts, acted)
+        for slot in ended.tolist():
+            success = success_in(info_of_row(last_infos, slot, SUCCESS_KEYS))
+            recorder.end(slot, outcome_of_step(bool(terminated[slot]), bool(truncated[slot]), None, success))
+            self._running[slot] = False
+        if count := len(opening):
+            recorder.begin(
+                opening.tolist(), [None] * count, [CONTINUED if self._shows_seeds else None] * count
+            )
+            self._log_reset(opening, observations, infos)
+        return result
+
+    def close(self, **kwargs: Any) -> None:
+        """Ends running episodes as interrupted, and seals what was recorded."""
+        recorder, self._recorder = self._recorder, None
+        self._running[:] = False
+        try:
+            if recorder:
+                recorder.close()
+        finally:
+            super().close(**kwargs)
+
+    def _log_reset(self, slots: Indices, observations: Any, infos: dict[str, Any]) -> None:
+        assert self._recorder
+        space, keys = self.single_observation_space, self._task.info_keys
+        # After a masked reset, EnvPool returns the chosen rows alone.
+        rows = slots if batch_length(space, observations) == self.num_envs else np.arange(len(slots))
+        noted = [info_of_row(infos, row, keys) for row in rows] if keys else []
+        log_batch(self._recorder, slots, take(space, observations, rows), noted, {})
+        self._running[slots] = self._begun[slots] = True
+
+    def _end(self, slots: Indices, outcome: Outcome) -> None:
+        assert self._recorder
+        for slot in slots[self._running[slots]].tolist():
+            self._recorder.end(slot, outcome)
+        self._running[slots] = False
+
+    def _generators(self, slots: Indices, seeds: list[int | None]) -> list[Generator]:
+        if not self._shows_seeds or None not in seeds:
+            return [None] * len(slots)
+        if self._begun[slots].all():  # asking Async's workers would cost as much as a step
+            return [CONTINUED] * len(slots)
+        base: Any = self.env.unwrapped
+        generators = base.get_attr("np_random")
+        return [generators[slot].bit_generator.state for slot in slots]
+
+
+def _autoreset_mode(envs: Vector) -> AutoresetMode:
+    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+    if mode is None:
+        raise InputError(
+            f"{envs} does not say when it resets, so its episodes cannot be told apart. "
+            "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+        )
+    return AutoresetMode(mode)
+
+
+def _recipe(envs: Vector) -> Recipe:
+    base = envs.unwrapped
+    if isinstance(base, SyncVectorEnv):
+        recipe = Recipe.of(base.envs[0])
+        alike = all(Recipe.of(env) == recipe for env in base.envs[1:])
+    elif isinstance(base, AsyncVectorEnv):
+        # The workers' envs are out of reach, so each distinct factory makes a twin here.
+        recipes = []
+        for make_env in {id(each): each for each in base.env_fns}.values():
+            with make_env() as twin:
+                recipes.append(Recipe.of(twin))
+        recipe, alike = recipes[0], all(each == recipes[0] for each in recipes)
+    else:
+        name = getattr(base.spec, "id", None) or type(base).__name__
+        recipe, alike = Recipe(name=name, registered=False, wrappers=[]), True
+    wrappers = [*recipe.wrappers, *layers_of(envs)]
+    return recipe.model_copy(update={"registered": recipe.registered and alike, "wrappers": wrappers})
