@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from raes_gym.api.scenario import write_scenario
     from raes_gym.envs.backend import BackendEnv
     from raes_gym.envs.make import make, make_vec
+    from raes_gym.envs.sb3 import make_sb3_vec
     from raes_gym.envs.target import EnvBackend
     from raes_gym.episodes.episode import Episode
+    from raes_gym.evaluation.sb3 import SB3Policy
     from raes_gym.wrappers.single import RaesWrapper
     from raes_gym.wrappers.vector import RaesVectorWrapper
 
@@ -25,7 +27,9 @@ _HOMES = {
     "RaesVectorWrapper": "wrappers.vector",
     "RaesWrapper": "wrappers.single",
     "Run": "api.run",
+    "SB3Policy": "evaluation.sb3",
     "make": "envs.make",
+    "make_sb3_vec": "envs.sb3",
     "make_vec": "envs.make",
     "open_run": "api.run",
     "write_scenario": "api.scenario",
@@ -41,7 +45,9 @@ __all__ = [
     "RaesVectorWrapper",
     "RaesWrapper",
     "Run",
+    "SB3Policy",
     "make",
+    "make_sb3_vec",
     "make_vec",
     "open_run",
     "write_scenario",
