@@ -1,9 +1,11 @@
+import ctypes.util
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("MUJOCO_GL", "osmesa")
+os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "disable")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -16,3 +18,37 @@ settings.load_profile("seeded")
 def _work_in_a_temporary_directory(tmp_path, monkeypatch):
     """MuJoCo writes its log into the working directory, and examples write runs there."""
     monkeypatch.chdir(tmp_path)
+
+
+# System software that pip cannot install: how to find it, and its Debian package.
+SYSTEM_NEEDS = {
+    "chromium": (lambda: shutil.which("chromium"), "chromium"),
+    "opengl": (lambda: os.environ["MUJOCO_GL"] != "disable", "libosmesa6"),
+}
+
+
+def pytest_configure(config):
+    for name, (_, package) in SYSTEM_NEEDS.items():
+        config.addinivalue_line("markers", f"{name}: needs {package}")
+
+
+def pytest_runtest_setup(item):
+    """`make test` needs nothing but pip, so it passes over what lacks its software. CI never does."""
+    for name, (present, package) in SYSTEM_NEEDS.items():
+        if item.get_closest_marker(name) and not os.environ.get("CI") and not present():
+            pytest.skip(f"needs the system package {package}")
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs `raes-gym` in this process, and returns its exit code with all that it printed."""
+    from raes_gym.cli.main import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(each) for each in arguments])
+        printed = capsys.readouterr()
+        return stop.value.code, printed.out + printed.err
+
+    return run
