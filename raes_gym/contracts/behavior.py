@@ -1,10 +1,9 @@
 """One step as RAES has it: an admission request, an action result, a digest and three history events."""
 
 import hashlib
+import struct
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
 from raes_contracts.contracts import ParticipantActionResultModel
 from raes_contracts.participant_binding import (
     ParticipantActionAdmissionRequest,
@@ -15,35 +14,29 @@ from raes_contracts.participant_binding import (
 from raes_gym.contracts.clock import logical_time
 from raes_gym.contracts.lifecycle import Payload
 from raes_gym.contracts.participant import Participant
-from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves
+from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.facts import Turn
-from raes_gym.core.space_json import canonical_json, value_to_json
+from raes_gym.core.leaves import Texts
+from raes_gym.core.space_json import MALFORMED
 
 
-def turn_digest(observation_space: Space, action_space: Space, turn: Turn) -> str:
-    """SHA-256 of what the participant did and then got. Arrays are hashed as bytes, so NaN and images pass."""
-    digest = hashlib.sha256(b"raes-gym turn 1\0")
-
-    def add(kind: str, data: bytes) -> None:
-        digest.update(f"{kind} {len(data)}\0".encode())
-        digest.update(data)
-
-    def add_value(space: Space, value: Any, *, keeps_dtype: bool) -> None:
-        def add_leaf(leaf: Space, item: Any) -> None:
-            if not isinstance(leaf, ARRAY_SPACES):
-                add("json", canonical_json(value_to_json(leaf, item)).encode())
-                return
-            dtype = (None if keeps_dtype else leaf.dtype) if isinstance(leaf, spaces.Box) else np.int64
-            array = np.asarray(item, dtype)
-            add(array.dtype.str, array.tobytes())
-
-        map_leaves(add_leaf, space, value)
-
+def turn_digest(observations: Codec, actions: Codec, turn: Turn) -> str:
+    """SHA-256 of what the participant did and then got, packed as a run packs values."""
+    digest = hashlib.sha256(b"raes-gym/turn/v1\0")
     if turn.action is not None:
-        add_value(action_space, turn.action, keeps_dtype=True)
-    add_value(observation_space, turn.observation, keeps_dtype=False)
-    add("reward", np.float64(turn.reward).tobytes())
+        digest.update(actions.pack(turn.action, {}))
+    digest.update(observations.pack(turn.observation, {}))
+    digest.update(struct.pack("<d", turn.reward))
     return f"sha256:{digest.hexdigest()}"
+
+
+def checked_copy(actions: Codec, action: Any) -> Any:
+    """The action as a run stores it. Raises `ActionRefused` if it does not have its space's form."""
+    texts: Texts = {}
+    try:
+        return actions.unpack(actions.pack(action, texts), texts)
+    except MALFORMED as error:
+        raise refusal(error) from None
 
 
 def admission_request(
@@ -88,8 +81,7 @@ def action_result(
         and (targets := [ref for ref in effect["target_refs"] if ref not in unseen])
     ]
     return ParticipantActionResultModel(
-        # RAES lets an action succeed only with an effect to show for it.
-        status="succeeded" if effects else "accepted",
+        status="succeeded",
         action_instance_id=instance_id,
         preconditions=[
             {**_fields(condition, "precondition_id", "precondition_class"), "status": "satisfied", **scope}

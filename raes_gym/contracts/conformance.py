@@ -36,13 +36,12 @@ def lineage_violations(records: Records, lineage: Lineage) -> Iterator[str]:
             yield f"{facts.episode_id}: ended by the budget {facts.budget!r}, which the scenario lacks"
         if facts.budget is None and facts.ending in (Ending.BUDGET_EXHAUSTED, Ending.TIMED_OUT):
             yield f"{facts.episode_id}: ended as {facts.ending}, but names no budget"
-    address = records.participant.address
     try:
-        lifecycle = lifecycle_of(address, lineage)
+        lifecycle = lifecycle_of(records.participant, lineage)
     except ValueError as error:
         yield f"{lineage[-1].episode_id}: RAES refuses its lifecycle: {error}"
     else:
-        yield from lifecycle_violations(address, lifecycle)
+        yield from lifecycle_violations(records.participant.address, lifecycle)
 
 
 def episode_violations(records: Records, lineage: Lineage, turns: Sequence[Turn]) -> Iterator[str]:

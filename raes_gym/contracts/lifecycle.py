@@ -18,7 +18,7 @@ from raes_contracts.participant_episode_closure import (
 )
 
 from raes_gym.contracts.clock import logical_time
-from raes_gym.contracts.participant import BACKEND
+from raes_gym.contracts.participant import BACKEND, Participant
 from raes_gym.core.endings import Ending, terminal_reason_of
 from raes_gym.core.facts import EpisodeFacts, Lineage
 
@@ -38,27 +38,28 @@ class Lifecycle(NamedTuple):
     closures: list[Payload]
 
 
-def lifecycle_of(address: str, lineage: Lineage) -> Lifecycle:
+def lifecycle_of(participant: Participant, lineage: Lineage) -> Lifecycle:
+    address = participant.address
     history: list[Payload] = []
     closures: list[Payload] = []
     for number, facts in enumerate(lineage):
         history += (event.to_payload() for event in _events(address, lineage, number))
-        if closure := closure_of(address, number, facts):
+        if closure := closure_of(participant, number, facts):
             closures.append(closure.to_payload())
     return Lifecycle(_state(address, lineage).to_payload(), history, closures)
 
 
 def closure_of(
-    address: str, sequence_number: int, facts: EpisodeFacts
+    participant: Participant, sequence_number: int, facts: EpisodeFacts
 ) -> ParticipantEpisodeClosureRecord | None:
     """None unless a step's own signal ended the episode."""
     if facts.ending is None or facts.ending.closure_signal is None:
         return None
-    evidence = [f"episode:{facts.digest}"]
+    evidence = [*participant.evidence_refs, f"episode:sha256:{facts.digest}"]
     if facts.budget is not None:
         evidence.append(f"budget:{facts.budget}")
     return ParticipantEpisodeClosureRecord(
-        participant_address=address,
+        participant_address=participant.address,
         episode_id=facts.episode_id,
         sequence_number=sequence_number,
         source_signal=ParticipantEpisodeClosureSignal(facts.ending.closure_signal),

@@ -1,4 +1,4 @@
-"""The one participant of a compiled scenario: its addresses, what it may see, and the policy that plays it."""
+"""A participant of a compiled scenario: its addresses, what it may see, and its policy."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,9 @@ from raes_contracts.contracts import (
     ParticipantImplementationSelectionModel,
 )
 from raes_processor.models import RuntimeModel
+
+from raes_gym.core.errors import ScenarioError
+from raes_gym.scenarios.sdl import WITHHELD
 
 BACKEND = "raes-gym"
 RUNTIME = "raes-gym-participant-runtime"
@@ -19,7 +22,6 @@ EPISODE_CONTRACTS = (
 )
 
 _POLICY_CONTRACTS = (*EPISODE_CONTRACTS, "participant-decision-surface-v2")
-_UNSEEN = ("hidden", "evidence_only", "concealed")
 
 
 @dataclass(frozen=True)
@@ -32,17 +34,25 @@ class Participant:
     boundary: str
     actions: tuple[str, ...]
     visible_refs: tuple[str, ...]
+    evidence_refs: tuple[str, ...]
     manifest: ParticipantImplementationManifestModel
     implementation: ParticipantImplementationSelectionModel
 
 
-def participant_of(model: RuntimeModel) -> Participant:
-    (specification,) = model.behavior_specifications.values()
-    (address,) = specification.participant_addresses
-    (boundary,) = specification.observation_boundary_addresses
+def participant_of(model: RuntimeModel, agent: str | None = None) -> Participant:
+    """The agent of this name, or the only one."""
+    agents = [each for each in model.participant_behaviors.values() if agent in (None, each.participant_name)]
+    if len(agents) != 1:
+        names = sorted(each.participant_name for each in model.participant_behaviors.values())
+        raise ScenarioError(f"Name one of the scenario's agents, which are {names}, as agent=.")
+    address = agents[0].address
+    own = [each for each in model.behavior_specifications.values() if address in each.participant_addresses]
+    if len(own) != 1 or len(own[0].observation_boundary_addresses) != 1:
+        raise ScenarioError(f"Give {address} one behavior specification, with one observation boundary.")
+    specification, (boundary,) = own[0], own[0].observation_boundary_addresses
     actions = tuple(specification.action_contract_addresses)
     view = model.observation_boundaries[boundary].view_relation_timeline[0]["view_relation"]
-    shown = sorted(ref for ref, disposition in view.items() if disposition not in _UNSEEN)
+    shown = sorted(ref for ref, disposition in view.items() if disposition not in WITHHELD)
     manifest = _policy_manifest()
     implementation = ParticipantImplementationSelectionModel(
         participant_address=address,
@@ -61,10 +71,17 @@ def participant_of(model: RuntimeModel) -> Participant:
             "withheld_refs": sorted(view.keys() - set(shown)),
         },
     )
-    # A surface must list some context, so a participant that sees nothing has its own actions as such.
-    visible_refs = tuple(ref for ref in shown if ref not in actions) or actions
     return Participant(
-        model, address, specification.address, boundary, actions, visible_refs, manifest, implementation
+        model=model,
+        address=address,
+        specification=specification.address,
+        boundary=boundary,
+        actions=actions,
+        # A surface must cite some context and some evidence, even where the boundary names none.
+        visible_refs=tuple(ref for ref in shown if ref not in actions) or actions,
+        evidence_refs=tuple(model.observation_boundaries[boundary].evidence_refs) or (boundary,),
+        manifest=manifest,
+        implementation=implementation,
     )
 
 

@@ -10,6 +10,7 @@ from raes_gym.contracts import surfaces
 from raes_gym.contracts.behavior import step_events, turn_digest
 from raes_gym.contracts.lifecycle import Payload, closure_of, lifecycle_of
 from raes_gym.contracts.participant import participant_of
+from raes_gym.core.codec import Codec
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.scenarios.rules import Rules
 
@@ -20,14 +21,16 @@ class Records:
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self.participant = participant_of(rules.scenario.model)
+        self._observations = Codec(rules.observation_space, "observation")
+        self._actions = Codec(rules.action_space, "action", actions=True)
 
     def closure(self, lineage: Lineage) -> ParticipantEpisodeClosureRecord | None:
-        return closure_of(self.participant.address, len(lineage) - 1, lineage[-1])
+        return closure_of(self.participant, len(lineage) - 1, lineage[-1])
 
     def snapshot(self, lineage: Lineage, turns: Sequence[Turn] | None) -> RuntimeSnapshot:
         """The lineage's lifecycle and closures, and with `turns` the episode's behavior history."""
         address = self.participant.address
-        state, history, closures = lifecycle_of(address, lineage)
+        state, history, closures = lifecycle_of(self.participant, lineage)
         behavior = self._behavior(lineage, turns or ())
         return RuntimeSnapshot(
             participant_episode_results={address: state},
@@ -48,7 +51,7 @@ class Records:
 
     def digest(self, turn: Turn) -> str:
         """A step's `post_state_digest`, and the `information_state_ref` of the surface that follows it."""
-        return turn_digest(self.rules.observation_space, self.rules.action_space, turn)
+        return turn_digest(self._observations, self._actions, turn)
 
     def _snapshot_then(self, lineage: Lineage, turns: Sequence[Turn]) -> RuntimeSnapshot:
         running = EpisodeFacts(lineage[-1].episode_id, len(turns) - 1)

@@ -15,7 +15,6 @@ from raes_gym.contracts.clock import logical_time
 from raes_gym.contracts.participant import BACKEND, DECISION_MODE, Participant
 
 # No ref here depends on the scenario's text or the episode's digest: both cover what is hidden.
-_EVIDENCE = (f"{BACKEND}.episode-record",)
 _PROVENANCE = (f"{BACKEND}.simulator",)
 _PROJECTION = f"{BACKEND}.view-rules"
 _LIMITATIONS = ("Observed values travel beside this view, which holds their digest.",)
@@ -53,7 +52,7 @@ def decision_surface(decision: Decision) -> ParticipantDecisionSurfaceV2Model:
         delivery_authorization_ref=decision.participant.specification,
         delivery_policy_decision_ref=projection.projection_policy_decision_ref,
         observation_ref=decision.information_state,
-        evidence_refs=_EVIDENCE,
+        evidence_refs=anchor.evidence_refs,
         provenance_refs=_PROVENANCE,
         limitations=["Shows that the observation was returned, not that it was read."],
     )
@@ -89,7 +88,7 @@ def context_view(decision: Decision) -> ParticipantContextViewModel:
                 "ref": ref,
                 "temporal_relation": "same_observation_point",
                 "observation_point": anchor.event_ref,
-                "evidence_refs": _EVIDENCE,
+                "evidence_refs": participant.evidence_refs,
                 "provenance_refs": _PROVENANCE,
             }
             for layer, ref in sources.items()
@@ -135,7 +134,7 @@ def _anchor(decision: Decision) -> tuple[Any, list[dict[str, Any]]]:
     common = {
         "participant_address": participant.address,
         "decision_epoch": decision_epoch(events),
-        "evidence_refs": _EVIDENCE,
+        "evidence_refs": participant.evidence_refs,
         "provenance_refs": _PROVENANCE,
     }
     if not events:
@@ -182,7 +181,7 @@ def _projection(decision: Decision, anchor: Any) -> models.ParticipantDecisionSu
             "selection_meaning_ref": f"{BACKEND}.one-step",
             "candidate_entry_ids": list(participant.actions),
         },
-        evidence_refs=_EVIDENCE,
+        evidence_refs=participant.evidence_refs,
         provenance_refs=tuple(anchor.provenance_refs),
         marking_definition_refs=(),
         redaction_policy_ref=None,
@@ -210,7 +209,7 @@ def _assessment(decision: Decision, contract: str) -> models.ParticipantDecision
 def _exposure_resolvers(participant: Participant, projection: Any) -> models.ParticipantExposureResolversV2:
     """The view is fixed for the whole scenario, so the boundary authorizes the same refs at every cut."""
     policy = participant.implementation.exposure_policy
-    grounds = {"evidence_refs": _EVIDENCE, "provenance_refs": _PROVENANCE}
+    grounds = {"evidence_refs": participant.evidence_refs, "provenance_refs": _PROVENANCE}
     policy_decision = models.ParticipantExposurePolicyDecisionV2(
         policy_ref=_PROJECTION,
         revision=projection.projection_policy_revision,
