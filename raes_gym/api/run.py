@@ -7,12 +7,32 @@ from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Location, open_store
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from raes_gym.api.verify import Verification
     from raes_gym.envs.source import Env, EnvName
+    from raes_gym.results.scores import Ranges
+    from raes_gym.results.summary import Summary
 
 
 class Run(StoredRun):
     """A recording or an evaluation, as it stood when it was opened."""
+
+    def table(self) -> "pa.Table":
+        """An Arrow table whose row k is `episodes[k]`. For a data frame, add `.to_pandas()`."""
+        from raes_gym.results.table import episode_table
+
+        return episode_table(self)
+
+    def summary(self, normalise: "Ranges | None" = None) -> "Summary":
+        """An evaluation's scores with their intervals, or a recording's curve. Print it, or read its fields.
+
+        Args:
+            normalise: For a suite's aggregate, the returns of each task that count as 0 and as 1.
+        """
+        from raes_gym.results.summary import summarise
+
+        return summarise(self, normalise)
 
     def verify(
         self, replay: bool = False, env: "Env | EnvName | None" = None, *, full: bool = False

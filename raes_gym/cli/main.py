@@ -5,6 +5,7 @@ import sys
 import typer
 
 from raes_gym.cli.scenario import scenario
+from raes_gym.cli.show import show
 from raes_gym.cli.terminal import say
 from raes_gym.cli.verify import verify
 from raes_gym.core.errors import DamagedRun, RaesGymError
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (verify, scenario):
+for verb in (verify, show, scenario):
     app.command()(verb)
 
 

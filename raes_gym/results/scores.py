@@ -1,0 +1,124 @@
+"""What an evaluation's episodes earn. Scores count every planned episode, and crashing never pays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import gymnasium as gym
+import numpy as np
+
+from raes_gym.core.errors import InputError
+from raes_gym.results.intervals import Estimate, Floats, mean_and_iqm
+from raes_gym.results.table import Played
+from raes_gym.results.wording import counted
+
+# For each task's label, the returns that count as 0 and as 1.
+Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+LARGEST_RETURN = 1e150  # sums and squares of larger ones overflow
+
+
+@dataclass(frozen=True)
+class Earned:
+    """A value for each planned episode of one task, in the order of trials; None where there is no score."""
+
+    returns: Floats | None
+    successes: Floats | None  # 1 or 0; also None if the task reports no success
+    no_score: str | None  # why `returns` is None
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A suite's score. Each task weighs the same."""
+
+    normalisation: str
+    mean: Estimate
+    iqm: Estimate | None  # None for successes, which are all 0 or 1
+
+
+def earned(played: Played, fault_return: float | None) -> Earned:
+    count, planned = len(played.rows), played.planned
+    if planned is None:
+        return Earned(None, None, "a recording is a training run, whose episodes were not planned")
+    if count != planned:
+        return Earned(None, None, f"{count:,} of {counted(planned, 'planned episode')} have a result")
+    if not count:
+        return Earned(None, None, "no episodes were planned")
+    faults, returns, successes = played.column("fault"), played.column("total_reward"), successes_of(played)
+    if fault_return is not None:
+        returns = np.where(faults, fault_return, returns)
+    elif faults.any():
+        return Earned(
+            None,
+            successes,
+            f"{counted(faults.sum(), 'episode')} ended in a fault, and a partial return could flatter. "
+            "State what a fault earns, with fault_return= or --fault-return",
+        )
+    if unusable := np.count_nonzero(~usable(returns)):
+        return Earned(
+            None, successes, f"{counted(unusable, 'return')} NaN, infinite or beyond {LARGEST_RETURN:g}"
+        )
+    return Earned(returns, successes, None)
+
+
+def usable(returns: Floats) -> np.typing.NDArray[np.bool_]:
+    return np.abs(returns) < LARGEST_RETURN
+
+
+def successes_of(played: Played) -> Floats | None:
+    """A fault is a failure, and so is an episode that says nothing where others do."""
+    said = played.rows["success"]
+    if said.null_count == len(said):
+        return None
+    return np.asarray(said.fill_null(False).to_numpy() & ~played.column("fault"), np.float64)
+
+
+def normalised(
+    tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges | None
+) -> tuple[str, list[Floats] | None]:
+    """How a suite's episodes are put on one scale, and their values on it; None if a task has no score."""
+    if ranges:
+        _check(ranges, [each.label for each in tasks])
+        stated = ", ".join(f"{label} {low:g} to {high:g}" for label, (low, high) in ranges.items())
+        name = f"return, scaled to 0..1 from {stated}"
+    elif all(each.successes is not None for each in scores):
+        return "success", [each.successes for each in scores if each.successes is not None]
+    elif all(thresholds := [_threshold(each) for each in tasks]):
+        ranges = {each.label: (0, high) for each, high in zip(tasks, thresholds, strict=True)}
+        name = f"return over Gymnasium's reward threshold ({', '.join(f'{high:g}' for high in thresholds)})"
+    else:
+        ranges = {each.label: (0, 1) for each in tasks}
+        name = "raw return, so larger scales dominate; state ranges with --normalise or normalise="
+    values = [
+        (score.returns - ranges[each.label][0]) / (ranges[each.label][1] - ranges[each.label][0])
+        for each, score in zip(tasks, scores, strict=True)
+        if score.returns is not None
+    ]
+    return name, values if len(values) == len(tasks) else None
+
+
+def aggregate(tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges | None) -> Aggregate | None:
+    """None for a single task without `ranges`, and where a task has no score."""
+    if not tasks or (len(tasks) == 1 and not ranges):
+        return None
+    name, values = normalised(tasks, scores, ranges)
+    if values is None:
+        return None
+    mean, iqm = mean_and_iqm(values)
+    return Aggregate(name, mean, None if name == "success" else iqm)
+
+
+def _threshold(played: Played) -> float:
+    """The registered return that solves a task; 0 if there is none to divide by."""
+    env = played.task.env
+    spec = gym.registry.get(env.name) if env.registered else None
+    if spec is None or any(layer.alters_rewards for layer in env.wrappers):
+        return 0
+    return max(spec.reward_threshold or 0, 0)
+
+
+def _check(ranges: Ranges, labels: Sequence[str]) -> None:
+    if set(ranges) != set(labels):
+        raise InputError(f"Normalising needs a range for each of the tasks {labels}, not for {list(ranges)}.")
+    for label, pair in ranges.items():
+        if np.shape(pair) != (2,) or not 1 / LARGEST_RETURN < pair[1] - pair[0] < LARGEST_RETURN:
+            raise InputError(f"The range of {label} must be two finite returns, the lower first, not {pair}.")

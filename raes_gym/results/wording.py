@@ -1,0 +1,52 @@
+"""Numbers and tables as text, the same in the terminal and on the page."""
+
+import math
+from collections.abc import Sequence
+
+from raes_gym.results.intervals import Estimate
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+
+def number(value: float, scale: float | None = None) -> str:
+    """Four significant digits of `scale`, so that the numbers of one interval line up."""
+    scale = abs(value if scale is None else scale)
+    if not math.isfinite(scale) or scale >= 1e12 or 0 < scale < 1e-4:
+        return f"{value:.4g}"
+    return f"{value:z,.{max(0, 3 - math.floor(math.log10(scale))) if scale else 0}f}"
+
+
+def percent(value: float) -> str:
+    """Never rounded to all or none."""
+    digits = 1 if value in (0, 1) or 0.001 <= abs(value) <= 0.999 else 4
+    return f"{value:z.{digits}%}"
+
+
+def estimate_parts(estimate: Estimate, *, rate: bool = False) -> tuple[str, str]:
+    """The value and its interval."""
+    if estimate.low is None or estimate.high is None:
+        return (percent if rate else number)(estimate.value), "no interval from one episode"
+    values = estimate.value, estimate.low, estimate.high
+    # A narrow interval gets the digits that tell its ends apart.
+    scale = min(max(map(abs, values)), (estimate.high - estimate.low) * 1000 or math.inf)
+    value, low, high = (percent(each) if rate else number(each, scale) for each in values)
+    return value, f"[{low}, {high}]"
+
+
+def estimate_text(estimate: Estimate, *, rate: bool = False) -> str:
+    return "  ".join(estimate_parts(estimate, rate=rate))
+
+
+def one_line(text: str) -> str:
+    """A name cannot start a line of its own, and so pass for a result."""
+    return text.replace("\n", "\\n")
+
+
+def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> list[str]:
+    """Indented lines with the cells in columns. The last column is left ragged."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    pad = str.rjust if right else str.ljust
+    return ["  ".join(["", *map(pad, row[:-1], widths), row[-1]]).rstrip() for row in cells]
