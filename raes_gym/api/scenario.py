@@ -9,13 +9,14 @@ from typing import Any
 import gymnasium as gym
 
 from raes_gym.core.errors import InputError, writing
+from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Recipe, step_seconds_of
 from raes_gym.scenarios.generator import Options, scenario_text
-from raes_gym.scenarios.scenario import SUFFIXES, parse_scenario
+from raes_gym.scenarios.scenario import SUFFIXES, is_scenario_path, parse_scenario
 
 
 def write_scenario(
-    env: str | gym.Env[Any, Any],
+    env: EnvName | gym.Env[Any, Any],
     out: str | os.PathLike[str],
     *,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -32,7 +33,7 @@ def write_scenario(
     """Write a RAES scenario for an env, check that it fits, and return its path.
 
     Args:
-        env: A Gymnasium id, or an env. The file names an env only if its id and arguments rebuild it.
+        env: A Gymnasium id, a factory or an env. The file names it only if an id and arguments rebuild it.
         out: The file to write, such as "hopper.sdl.yaml".
         env_kwargs: Arguments for an env that is given by its id.
         hide: Parts of the observation: positions ("2:5", "3"), keys ("goal", "arm/0:3") or "reward".
@@ -50,6 +51,8 @@ def write_scenario(
         raise InputError(
             f"A scenario is told from an env id by its suffix. Name it like {path.stem}.sdl.yaml."
         )
+    if is_scenario_path(env):
+        raise InputError(f"{env} is a scenario already. Give a Gymnasium id, or copy the file and edit it.")
     hide, show_info = (
         [names] if isinstance(names, str) else list(map(str, names)) for names in (hide, show_info)
     )
@@ -57,8 +60,8 @@ def write_scenario(
         hide, show_info, show_budgets, action_limit, max_steps, max_seconds, max_effort, max_uses or {}
     )
     with ExitStack() as stack:
-        if isinstance(env, str):
-            env = stack.enter_context(gym.make(env, **(env_kwargs or {})))
+        if not isinstance(env, gym.Env):
+            env = stack.enter_context(EnvSource.of(env, env_kwargs).env())
         elif env_kwargs:
             raise InputError("env_kwargs go with an env id. This env has been made already.")
         recipe = Recipe.of(env)

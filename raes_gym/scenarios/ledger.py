@@ -45,7 +45,7 @@ class Ledger:
         if not isinstance(at, np.ndarray):
             if problem := self._actions.violation(actions):
                 raise ActionRefused(f"Action refused: {problem}. {_REMEDY}")
-        elif not self._actions.surely_admits(actions, len(at)):
+        elif len(at) and not self._actions.surely_admits(actions, len(at)):
             for row, slot in enumerate(at):
                 if problem := self._actions.violation(pick(self._actions.space, actions, row)):
                     raise ActionRefused(f"Action refused in slot {slot}: {problem}. {_REMEDY}")
@@ -55,6 +55,8 @@ class Ledger:
         if not isinstance(at, np.ndarray):
             return self._charge_one(at, actions)
         over: dict[int, str] = {}
+        if not len(at):
+            return over
         if self._effort_limit is not None:
             effort = self._effort[at] + self._allowance.efforts_of(
                 self._actions.to_simulator(actions), len(at)
@@ -103,25 +105,26 @@ class Ledger:
 
     def observe(self, at: At, raw_observations: Any) -> Any:
         """What the participant gets. It shares no memory with `raw_observations`."""
-        if not (shown := self._view.shown_budgets):
-            return self._view.observe(raw_observations, None)
         limits = self._allowance.limits
-        return self._view.observe(
-            raw_observations, np.array([limits[n] - self._used(at, n) for n in shown]).T
-        )
+        left = [limits[name] - self._used(at, name) for name in self._view.shown_budgets]
+        return self._view.observe(raw_observations, np.array(left, np.float64).T if left else None)
 
     def _used(self, at: At, budget: str) -> Any:
-        if budget == EFFORT:
-            return self._effort[at]
-        if budget == STEPS:
-            return self._steps[at]
-        if budget == SECONDS:
-            return np.minimum(self._steps[at] * self._allowance.step_seconds, self._allowance.limits[SECONDS])
-        return self._uses[at, self._allowance.uses[budget]]
+        """An array for a batch. For one slot a Python number, which is many times quicker than NumPy's."""
+        if budget in self._allowance.uses:
+            counts: NDArray[Any] = self._uses[:, self._allowance.uses[budget]]
+        else:
+            counts = self._effort if budget == EFFORT else self._steps
+        used = counts[at] if (is_batch := isinstance(at, np.ndarray)) else counts.item(at)
+        if budget != SECONDS:
+            return used
+        # The last step that fits may pass the limit by a rounding error.
+        least: Any = np.minimum if is_batch else min
+        return least(used * self._allowance.step_seconds, self._allowance.limits[SECONDS])
 
     def used(self, slot: int) -> dict[str, float]:
         """The amount used of every budget, for the evaluator."""
-        return {name: self._used(slot, name).item() for name in self._allowance.limits}
+        return {name: self._used(slot, name) for name in self._allowance.limits}
 
     def action_masks(self, at: At) -> NDArray[np.bool_]:
         """What is eligible now, as far as the budgets that the view shows can tell.

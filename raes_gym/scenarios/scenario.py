@@ -99,7 +99,7 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         _check_shape(text)
         # Late, as importing raes takes seconds.
         from raes_gym.scenarios.extensions import read_extensions
-        from raes_gym.scenarios.sdl import SHOWN, check_references, compile_sdl
+        from raes_gym.scenarios.sdl import SHOWN, check_effects, check_references, compile_sdl
 
         name, digest, model = compile_sdl(text)
         (participant,) = model.participant_behaviors.values()
@@ -107,8 +107,12 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         (specification,) = model.behavior_specifications.values()
         extensions = read_extensions(specification.spec["extensions"])
         check_references(participant, boundary, specification, extensions)
-    contracts = tuple(participant.action_contract_addresses)
-    is_shown = {rule["information_ref"]: rule["disposition"] in SHOWN for rule in boundary.spec["view_rules"]}
+        contracts = tuple(participant.action_contract_addresses)
+        rules = boundary.spec["view_rules"]
+        is_shown = {rule["information_ref"]: rule["disposition"] in SHOWN for rule in rules}
+        withheld = tuple(ref for ref, shown in is_shown.items() if not shown)
+        for address in contracts:
+            check_effects(model.action_contracts[address], {*withheld, *boundary.hidden_refs})
     return Scenario(
         text=text,
         source=source,
@@ -121,7 +125,7 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         specification_address=specification.address,
         contract_addresses=contracts,
         visible_refs=tuple(ref for ref, shown in is_shown.items() if shown and ref not in contracts),
-        withheld_refs=tuple(ref for ref, shown in is_shown.items() if not shown),
+        withheld_refs=withheld,
         evidence_refs=tuple(boundary.evidence_refs),
     )
 

@@ -46,16 +46,18 @@ def compile_sdl(text: str) -> tuple[str, str, Any]:
         document = raes.parse_sdl(text, limits=LIMITS)
         return document.name, raes.canonical_sdl_digest(document).value, compile_runtime_model(document)
     except raes.SDLError as error:
-        raise ScenarioError(_explain(error)) from None
+        raise ScenarioError(_explain(error, text.splitlines())) from None
 
 
-def _explain(error: Any) -> str:
+def _explain(error: Any, lines: list[str]) -> str:
     """The first few of raes's findings, each with its field and line where raes knows them."""
     findings = []
     for item, text in zip_longest(getattr(error, "diagnostics", ()), getattr(error, "errors", ())):
         if item is not None:
-            field = item.pointer.strip("/").replace("/", ".") or "SDL"
-            text = f"{field} (line {item.primary_range.start.line}): {item.message}"
+            field, line = item.pointer.strip("/").replace("/", "."), item.primary_range.start.line
+            # Quoting broken YAML shows what an editor hides, such as a no-break space.
+            place = field or "near " + repr("\n".join(each[:80] for each in lines[max(line - 2, 0) : line]))
+            text = f"{place} (line {line}): {item.message}"
         findings.append(text[:500])
     return "\n  ".join(findings[:5]) or str(error)[:500]
 
@@ -106,6 +108,16 @@ def check_references(participant: Any, boundary: Any, specification: Any, extens
             raise mistake(f"{CHANNELS}[{index}].ref", f"{channel.ref!r} is taken. Choose another name.")
         channels.append(channel.ref)
     _check_view_rules(boundary, channels, contracts)
+
+
+def check_effects(contract: Any, withheld: Collection[str]) -> None:
+    targets = (e["target_refs"] for e in contract.spec["effects"] if e["effect_class"] == "intended_effect")
+    if all(ref in withheld for refs in targets for ref in refs):
+        raise mistake(
+            f"action_contracts.{contract.name}.effects",
+            "RAES lets an action succeed only with an intended_effect that the participant may see. "
+            "Name a shown channel in its target_refs.",
+        )
 
 
 def _check_view_rules(boundary: Any, channels: Collection[str], contracts: Collection[str]) -> None:

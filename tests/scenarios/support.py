@@ -30,7 +30,7 @@ def rules_of(observations=VECTOR, actions=FORCE, step_seconds=0.1, **parts):
 
 
 def edited(example, path, value):
-    """An example's text with the value at a path of keys replaced. "@x" leads to the extension x-raes-gym:x."""
+    """An example's text with one value replaced. A path that starts "@x" leads to x-raes-gym:x."""
     document = yaml.safe_load(example_scenarios()[f"example:{example}"].read_text())
     place = document
     if path[0].startswith("@"):

@@ -108,6 +108,7 @@ def test_files_load_as_people_save_them(data):
             "authority",
             "precondition of class 'authority'",
         ),
+        ([*DRIVE, "effects", 0, "target_refs"], ["torso-velocity"], r"drive\.effects: .* shown channel"),
         ([*DRIVE, "arguments", "torque", "omission"], "omit", r"torque\.omission"),
     ],
 )
@@ -128,6 +129,7 @@ def test_a_mistake_is_named_by_file_and_field(path, value, message):
         ("name: " + "9" * 5000, "line 1"),
         ("name: !!python/object/apply:os.getcwd []", "tag"),
         (HOPPER + "name: twice\n", "name"),
+        ("name:\xa0a\nversion: 1", r"name:\\xa0a"),
         ("", "empty"),
         ("- a list", "mapping"),
         (b"name: a\n# \xe9\n", "line 2 is not UTF-8"),
