@@ -8,6 +8,7 @@ from raes_gym.core.errors import ActionRefused, RaesGymError
 from raes_gym.envs.arm import register_arms
 
 if TYPE_CHECKING:
+    from raes_gym.api.evaluate import evaluate
     from raes_gym.api.run import Run, open_run
     from raes_gym.api.scenario import write_scenario
     from raes_gym.envs.backend import BackendEnv
@@ -28,6 +29,7 @@ _HOMES = {
     "RaesWrapper": "wrappers.single",
     "Run": "api.run",
     "SB3Policy": "evaluation.sb3",
+    "evaluate": "api.evaluate",
     "make": "envs.make",
     "make_sb3_vec": "envs.sb3",
     "make_vec": "envs.make",
@@ -46,6 +48,7 @@ __all__ = [
     "RaesWrapper",
     "Run",
     "SB3Policy",
+    "evaluate",
     "make",
     "make_sb3_vec",
     "make_vec",

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from raes_gym.cli.run import run
 from raes_gym.cli.scenario import scenario
 from raes_gym.cli.show import show
 from raes_gym.cli.terminal import say
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (verify, show, scenario):
+for verb in (run, verify, show, scenario):
     app.command()(verb)
 
 

@@ -38,6 +38,10 @@ class DamagedRun(RaesGymError):
     """A file of a run is not what was written."""
 
 
+class IncompleteRun(RaesGymError):
+    """An evaluation that stopped with shards unplayed or unknown. What was published stands."""
+
+
 class MissingExtra(RaesGymError, ImportError):
     """A feature whose optional dependencies are not installed."""
 

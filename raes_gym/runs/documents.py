@@ -27,6 +27,7 @@ class RunFile(Model):
     format: Literal["raes-gym-run"] = "raes-gym-run"
     version: int = FORMAT_VERSION
     request: Request | None = None
+    nonce: str | None = None  # tells apart two commands whose policy or env the request cannot pin
 
 
 class Header(Model):
@@ -56,6 +57,7 @@ class Start(Model):
 
     nonce: str
     started_at: str
+    vouched: bool  # as in the manifest
 
 
 class Result(Model):

@@ -25,6 +25,20 @@ def integrity_problems(run: StoredRun) -> Iterator[str]:
     return _surviving_damage(lambda: _run_problems(run))
 
 
+def sealing_problems(run: StoredRun) -> Iterator[str]:
+    """What must keep an evaluation from its manifest: data that is not as published, or other trials than planned."""
+
+    def problems() -> Iterator[str]:
+        assert run.request
+        for open_part in run.part_openers():
+            part = open_part()
+            for table in part.files:
+                part.check_file(table)
+            yield from _trial_problems(part, run.request)
+
+    return _surviving_damage(problems)
+
+
 def _surviving_damage(check: Callable[[], Iterator[str]]) -> Iterator[str]:
     try:
         yield from check()

@@ -1,11 +1,13 @@
 """Where a run lives: a store whose one way to write is atomic create-if-absent."""
 
 import os
+import shutil
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Protocol
 
 from raes_gym.core.errors import DamagedRun, InputError, StorageError, writing
@@ -82,6 +84,14 @@ class LocalStore:
             directory = TemporaryDirectory(prefix=".", dir=self.root)  # a hard link cannot cross file systems
         with directory as name:
             yield Path(name)
+
+
+class TemporaryStore(LocalStore):
+    """A directory that is removed once nothing refers to the store. A pickled copy does not own it."""
+
+    def __init__(self) -> None:
+        super().__init__(mkdtemp(prefix="raes-gym-"))
+        weakref.finalize(self, shutil.rmtree, self.root, ignore_errors=True)
 
 
 def open_store(location: Location) -> Store:

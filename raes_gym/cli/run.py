@@ -1,0 +1,124 @@
+"""`raes-gym run`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from raes_gym.cli.terminal import AsJson, progress_bar, say
+from raes_gym.core.errors import IncompleteRun, InputError
+
+EnvKwargs = Annotated[
+    list[str] | None,
+    typer.Option("--env-kwarg", metavar="K=V", help="An env argument, as in frame_skip=4. May be repeated."),
+]
+
+
+def run(
+    envs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="ENV...",
+            help="Gymnasium ids, scenario files, module:function, suite files, or the suites mujoco-v5 and arm.",
+        ),
+    ],
+    policy: Annotated[
+        str | None, typer.Option(help="random, expert, module:name, file.py:name, or an SB3 .zip.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(help="Of each task.")] = 100,
+    seed: int = 0,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="A directory or s3://bucket/prefix. Without it, no run is kept."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Shards played at once. By default, long jobs use all cores.")
+    ] = None,
+    on: Annotated[str, typer.Option(help="local, ray, ray:ADDRESS or modal.")] = "local",
+    max_steps: Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")] = None,
+    env_kwarg: EnvKwargs = None,
+    policy_id: Annotated[
+        str | None, typer.Option(help="Names this exact policy, so that a run can go on.")
+    ] = None,
+    vecnormalize: Annotated[
+        str | None, typer.Option(metavar="FILE", help="An SB3 model's normaliser, or 'none'.")
+    ] = None,
+    stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample an SB3 model's actions.")] = False,
+    fault_return: Annotated[
+        float | None, typer.Option(help="The return that a faulted episode earns.")
+    ] = None,
+    keep: Annotated[str, typer.Option(help="all, actions or digests.")] = "all",
+    info_key: Annotated[
+        list[str] | None, typer.Option(help="An info value to record. May be repeated.")
+    ] = None,
+    shard_size: Annotated[int | None, typer.Option(help="Episodes that are published together.")] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Vouch that a policy or env with no pinned identity is unchanged."),
+    ] = False,
+    retry_unknown: Annotated[
+        bool, typer.Option("--retry-unknown", help="Play shards again that started and have no result.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate a policy. The same command again finishes a run that was cut short."""
+    from raes_gym.api.evaluate import evaluate
+    from raes_gym.api.run import open_run
+    from raes_gym.cli.show import print_run
+    from raes_gym.evaluation.naming import env_named
+
+    try:
+        with progress_bar("Evaluating", None) as advance:
+            finished = evaluate(
+                [env_named(each) for each in envs],
+                _policy(policy, vecnormalize, stochastic),
+                episodes,
+                seed,
+                out,
+                env_kwargs=parse_env_kwargs(env_kwarg),
+                max_steps=max_steps,
+                policy_id=policy_id,
+                fault_return=fault_return,
+                keep=keep,  # type: ignore[arg-type]
+                info_keys=info_key or (),
+                shard_size=shard_size,
+                workers=workers,
+                on=on,
+                resume=resume,
+                retry_unknown=retry_unknown,
+            )
+    except IncompleteRun as error:
+        if out:
+            print_run(open_run(out), as_json)
+        say(error, error=True)
+        raise typer.Exit(1) from None
+    print_run(finished, as_json)
+
+
+def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any:
+    from raes_gym.evaluation.sb3 import SB3Policy
+
+    if vecnormalize is None and not stochastic:
+        return name
+    if name is None or not name.lower().endswith(".zip"):
+        raise InputError("--vecnormalize and --stochastic go with an SB3 model. Give --policy MODEL.zip.")
+    return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, deterministic=not stochastic)
+
+
+def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:
+    """Values are Python or JSON literals, as in 0.5, (1, 2), False and false. Anything else is text."""
+    import ast
+    import json
+
+    arguments = {}
+    for pair in pairs or ():
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not equals or not key.isidentifier():
+            raise InputError(f"--env-kwarg takes NAME=VALUE, as in frame_skip=4, not {pair!r:.80}.")
+        arguments[key] = text
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                arguments[key] = parse(text)
+                break
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return arguments

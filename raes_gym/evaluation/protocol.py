@@ -1,0 +1,162 @@
+"""The write-once protocol of an evaluation: request, start marker, data, result, manifest.
+
+Each record is created once and never changed, so what a shard went through can be read off the store: a result
+means finished, a start marker alone means unknown, and neither means that nothing was played.
+"""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from raes_gym.core.errors import DamagedRun, InputError, StorageError
+from raes_gym.episodes.recorder import Recorder
+from raes_gym.runs import documents
+from raes_gym.runs.documents import MANIFEST_KEY, RUN_KEY, Header, Manifest, Result, RunFile, Start
+from raes_gym.runs.integrity import sealing_problems
+from raes_gym.runs.provenance import Provenance, now
+from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.request import Request
+from raes_gym.runs.store import Store
+from raes_gym.runs.writer import PartWriter, file_name
+
+
+@dataclass(frozen=True)
+class Admitted:
+    """A request that stands in a store. `vouched`: it was there before, and the caller answers for its policy."""
+
+    store: Store
+    file: RunFile
+    vouched: bool
+
+    @property
+    def request(self) -> Request:
+        assert self.file.request
+        return self.file.request
+
+
+class Attempt(NamedTuple):
+    shard: int
+    number: int  # above zero only for a retry that was asked for
+
+
+def admit(store: Store, request: Request, unpinned: str | None = None, *, resume: bool = False) -> Admitted:
+    """Create the run, or join the same request. `unpinned` says what the request cannot identify, if anything."""
+    wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None)
+    found = documents.open_or_create(store, wanted)
+    if found.request is None:
+        raise InputError(f"{store} holds a recording. Give the evaluation a directory of its own.")
+    if found.request.digest != request.digest:
+        differences = list(_differences(found.request.model_dump(), request.model_dump(), ""))
+        raise InputError(
+            f"{store} holds another request: {'; '.join(differences[:5])}. "
+            "Repeat that request, or choose a new directory."
+        )
+    vouched = found.nonce != wanted.nonce
+    if vouched and not resume:
+        raise InputError(
+            f"{store} already holds this request, but {unpinned or 'its policy or env'} may have changed since: "
+            "nothing pins its identity. Choose a new directory; or, if it is the same, vouch for that with "
+            "--resume (resume=True). A policy_id pins a policy."
+        )
+    return Admitted(store, found, vouched)
+
+
+def _differences(stored: Any, asked: Any, path: str) -> Iterator[str]:
+    if isinstance(stored, list) and isinstance(asked, list) and len(stored) != len(asked):
+        yield f"{path} has {len(stored)} items there and {len(asked)} here"
+    elif isinstance(stored, list) and isinstance(asked, list):
+        for index, pair in enumerate(zip(stored, asked, strict=True)):
+            yield from _differences(*pair, f"{path}[{index}]")
+    elif isinstance(stored, dict) and isinstance(asked, dict):
+        for key in {**stored, **asked}:
+            yield from _differences(stored.get(key), asked.get(key), f"{path}.{key}".lstrip("."))
+    elif repr(stored) != repr(asked):
+        is_long = len(repr(stored)) + len(repr(asked)) > 200
+        yield f"{path} differs" if is_long else f"{path} is {stored!r} there and {asked!r} here"
+
+
+def open_attempts(admitted: Admitted, *, retry_unknown: bool = False) -> list[Attempt]:
+    """What may be played now: absent shards and, only if asked, unknown ones."""
+    run = StoredRun(admitted.store)
+    if MANIFEST_KEY in run.keys:
+        return []
+    following: dict[int, int] = {}
+    for shard, number in _starts(run):
+        following[shard] = number + 1
+    settled = {*run.finished_shards, *(() if retry_unknown else following)}
+    shards = range(admitted.request.shard_count)
+    return [Attempt(shard, following.get(shard, 0)) for shard in shards if shard not in settled]
+
+
+def _starts(run: StoredRun) -> list[Attempt]:
+    matches = map(re.compile(r"shards/(\d{5,9})/start-(\d{1,9})\.json").fullmatch, run.keys)
+    return sorted(Attempt(int(match[1]), int(match[2])) for match in matches if match)
+
+
+def is_open(admitted: Admitted, attempt: Attempt) -> bool:
+    """Whether a claim could still succeed. Raises if this process does not see the run that was admitted."""
+    store = admitted.store
+    if store.read(RUN_KEY) != documents.encode(admitted.file):
+        raise StorageError(
+            f"A worker does not find the run at {store}. Give a bucket, or a directory that all workers share."
+        )
+    keys = documents.start_key(*attempt), documents.result_key(attempt.shard)
+    return all(store.read(key) is None for key in keys)
+
+
+def claim(admitted: Admitted, attempt: Attempt) -> bool:
+    """Take the start marker. Of all who ever ask for one attempt, exactly one gets True."""
+    key = documents.start_key(*attempt)
+    marker = documents.encode(Start(nonce=uuid.uuid4().hex, started_at=now(), vouched=admitted.vouched))
+    # A client that repeats a write whose reply was lost is told that its own marker exists.
+    return admitted.store.create(key, marker) or admitted.store.read(key) == marker
+
+
+@contextmanager
+def publishing(
+    admitted: Admitted, attempt: Attempt, provenance: Provenance, slots: int = 1
+) -> Iterator[Recorder]:
+    """A recorder for the trials of a claimed shard, which are published if the block ends without an exception."""
+    request, store = admitted.request, admitted.store
+    shard = request.shard(attempt.shard)
+    header = Header(task=request.tasks[shard.task].task, keep=request.keep, provenance=provenance)
+    with store.scratch() as directory:
+        writer = PartWriter(directory, header)
+        recorder = Recorder(header.task, request.name, [writer], slots, timely=False)
+        yield recorder
+        recorder.flush()
+        recorder.close()
+        seal = writer.seal(admitted.file)
+        assert seal.episodes == len(shard.trials), "every trial of a shard has exactly one episode"
+        for table, file in seal.files.items():
+            store.create(documents.data_key(file), directory / file_name(table))
+    result = Result(attempt=attempt.number, header=header, seal=seal)
+    store.create(documents.result_key(shard.number), documents.encode(result))  # or else the first one stands
+
+
+def seal(admitted: Admitted) -> bool:
+    """Write the manifest if every shard has an intact result. Returns whether the run is sealed."""
+    run = StoredRun(admitted.store)
+    if MANIFEST_KEY in run.keys:
+        return True
+    if len(run.finished_shards) < admitted.request.shard_count:
+        return False
+    if problem := next(sealing_problems(run), None):
+        raise DamagedRun(
+            f"{problem} So {run.store} is not sealed. Restore that file, or evaluate into a new directory."
+        )
+    attempts = _starts(run)
+    starts = {key: run.load(key, Start) for key in (documents.start_key(*each) for each in attempts)}
+    manifest = Manifest(
+        run=admitted.file.checksum,
+        results=[run.load(documents.result_key(shard), Result).checksum for shard in run.finished_shards],
+        starts={key: start.checksum for key, start in starts.items()},
+        retried=sorted({attempt.shard for attempt in attempts if attempt.number}),
+        vouched=admitted.vouched or any(start.vouched for start in starts.values()),
+        digest=run.digest,
+    )
+    admitted.store.create(MANIFEST_KEY, documents.encode(manifest))
+    return True
