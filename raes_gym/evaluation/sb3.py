@@ -5,7 +5,10 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from raes_gym.core.errors import needs_extra
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space
+from raes_gym.core.errors import InputError, needs_extra
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -42,6 +45,18 @@ class SB3Policy:
         self._deterministic = bool(deterministic)
         self.policy_id = f"sb3:{self._model.digest(self._deterministic)}"
 
+    def check_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """Refuse an env that this model cannot play, before its every episode ends in a fault."""
+        for name, ours, theirs in (
+            ("observations", self._model.observation_space, observation_space),
+            ("actions", self._model.action_space, action_space),
+        ):
+            if not _alike(ours, theirs):
+                raise InputError(
+                    f"The model's {name} are in {ours}, but this env's are in {theirs}. Evaluate it on the env "
+                    "or scenario that it was trained on, with the same arguments and wrappers."
+                )
+
     def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
         """Each of `rows` starts an episode with the next call."""
         self._player.reset_rows(rows, seeds)
@@ -58,3 +73,10 @@ class SB3Policy:
         from raes_gym.evaluation.sb3_player import Player
 
         return Player(self._model, self._deterministic)
+
+
+def _alike(ours: Space, theirs: Space) -> bool:
+    """Bounds may differ, and so may the order of an image's axes, which SB3 sees to."""
+    if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):
+        return set(ours) == set(theirs) and all(_alike(ours[key], theirs[key]) for key in ours)
+    return isinstance(theirs, type(ours)) and spaces.flatdim(ours) == spaces.flatdim(theirs)

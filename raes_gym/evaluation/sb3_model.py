@@ -106,13 +106,14 @@ def freeze(model: Any, vecnormalize: Any) -> FrozenModel:
         raise InputError(f"Expected a Stable-Baselines3 model or the path of its .zip, not {model!r}.")
     if vecnormalize is None:
         _refuse_to_guess(name, settings, path)
+        vecnormalize = False
     kwargs = {**settings["policy_kwargs"], **({"use_sde": True} if settings["use_sde"] else {})}
     return FrozenModel(
         settings["policy_class"],
         *copy.deepcopy((kwargs, settings["observation_space"], settings["action_space"])),
         {key: tensor.numpy(force=True).copy() for key, tensor in weights.items()},
         float(settings.get("exploration_rate", 0)),
-        _normalisers(vecnormalize, settings["observation_space"]) if vecnormalize else {},
+        {} if vecnormalize is False else _normalisers(vecnormalize, settings["observation_space"]),
     )
 
 
@@ -135,7 +136,7 @@ def _load_model(path: Path) -> tuple[dict[str, Any], Mapping[str, Any]]:
 def _refuse_to_guess(name: str, settings: Mapping[str, Any], path: Path | None) -> None:
     if beside := path and next(_normaliser_files(path), None):
         sign = f"has a normaliser beside it, {beside}"
-    elif settings.get("_last_original_obs") is not None:  # SB3 sets this under VecNormalize alone
+    elif _trained_normalised(settings):
         sign = "was trained under VecNormalize"
     else:
         return
@@ -144,6 +145,16 @@ def _refuse_to_guess(name: str, settings: Mapping[str, Any], path: Path | None) 
         "file (vecnormalize=FILE, or --vecnormalize FILE), or say that it needs none (vecnormalize=False, "
         "or --vecnormalize none)."
     )
+
+
+def _trained_normalised(settings: Mapping[str, Any]) -> bool:
+    """A model does not say so, but under VecNormalize it keeps a raw observation beside its last one."""
+    raw, seen = settings.get("_last_original_obs"), settings.get("_last_obs")
+    if raw is None or "buffer_size" not in settings:
+        return raw is not None
+    # Off-policy algorithms always keep both. Only the normaliser's cast to float32 gives it away.
+    pairs = [(raw[key], seen[key]) for key in seen] if isinstance(seen, dict) else [(raw, seen)]
+    return seen is not None and any(before.dtype != after.dtype for before, after in pairs)
 
 
 def _normaliser_files(model: Path) -> Iterator[Path]:
