@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -56,12 +57,12 @@ class Recorder:
         self._tallies = {track: Tally() for track in task.codecs}
         self._logged, self._flush_at = 0, BLOCK_BYTES
         self._failure: BaseException | None = None
-        self._failure_raised = self._closed = False
-        self._process = os.getpid()
+        self._failure_raised = self._closed = self._finish_in_thread = self._inherited = False
         self._lock = threading.RLock()
         self._due = threading.Event()
         self._thread = threading.Thread(target=self._keep_flushing, daemon=True) if timely else None
         if self._thread:
+            _timely.add(self)
             self._thread.start()
 
     def begin(
@@ -130,8 +131,7 @@ class Recorder:
 
     def flush(self) -> None:
         """Hand all that was logged to the sinks, now."""
-        if self._thread:
-            self._refuse_a_fork()
+        self._refuse_a_fork()
         with self._lock:
             self._flush()
             self._flush_at = self._logged + BLOCK_BYTES if self._failure is None else 0
@@ -139,10 +139,16 @@ class Recorder:
 
     def close(self) -> None:
         """End what still runs as interrupted, flush, and close the sinks. A second call does nothing."""
-        if self._closed or (self._thread and os.getpid() != self._process):
+        if self._closed or self._inherited:
             return
         self._closed = True
         self._due.set()
+        if threading.current_thread() is self._thread:  # a finalizer, which may have cut into a flush
+            self._finish_in_thread = True
+        else:
+            self._finish()
+
+    def _finish(self) -> None:
         if self._failure_raised:
             return
         for slot in np.flatnonzero(self._running).tolist():
@@ -162,6 +168,8 @@ class Recorder:
                     self._flush()
                     if self._flush_at == 0 and self._failure is None:
                         self._flush_at = self._logged + BLOCK_BYTES
+        if self._finish_in_thread:
+            self._finish()
 
     def _flush(self) -> None:
         # Endings first: the feeding thread goes on appending, and an ending must not outrun its rows.
@@ -199,11 +207,22 @@ class Recorder:
             raise self._failure
 
     def _refuse_a_fork(self) -> None:
-        if os.getpid() != self._process:
+        if self._inherited:
             raise InputError(
                 "This env began to record in another process, which owns its files. "
                 "Create the env inside the process that steps it."
             )
+
+
+_timely = weakref.WeakSet[Recorder]()
+
+
+def _disown_after_fork() -> None:
+    for recorder in _timely:
+        recorder._inherited, recorder._flush_at = True, 0
+
+
+os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 def _drain(items: list[Any]) -> list[Any]:

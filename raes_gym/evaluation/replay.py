@@ -44,6 +44,9 @@ class Replayer:
     def __init__(self, part: Part, env: Env | EnvName | None = None, **overrides: Any) -> None:
         if part.header.keep == "digests":
             raise NotReplayable("The run has keep='digests', so it holds no actions.")
+        first = next(part.entries(), None)
+        if first and first.seed is None and first.generator is None:
+            raise NotReplayable("The env beneath the recorder hides its seeds.")
         self._part = part
         self._task = part.header.task
         self._borrowed = isinstance(env, gym.Env)
@@ -86,18 +89,18 @@ class Replayer:
         """Yields each packed observation while `self.env` is in that state. Raises `Diverged` or `NotReplayable`."""
         entry = episode.entry
         self.env = env = self._env_of(entry.slot if self._task.env.keeps_state else 0)
-        generator = self._generators.pop(entry.slot, None)
-        if episode.seed is None and entry.generator != CONTINUED:
-            generator = entry.generator and generator_from_text(entry.generator)
         if entry.options == UNSTORABLE:
             raise NotReplayable("The options given to reset() could not be stored.")
-        if episode.seed is None:
-            if not generator:
-                hidden = entry.generator is None
-                raise NotReplayable(
-                    "The env beneath hides its seeds." if hidden else "An earlier episode differs."
-                )
-            env.unwrapped.np_random = generator
+        left = self._generators.pop(entry.slot, None)
+        if entry.generator == CONTINUED:
+            if left is None:
+                raise NotReplayable("They continue the random stream of one that did not replay.")
+            env.unwrapped.np_random = left
+        elif episode.seed is None:
+            try:
+                env.unwrapped.np_random = generator_from_text(entry.generator or "")
+            except MALFORMED:
+                raise Diverged(episode, 0, "it has neither a seed nor a usable generator state") from None
         stored = _rows(episode) if self._part.header.keep == "all" else itertools.islice(_rows(episode), 1)
         hasher = hashlib.sha256()
         for step, observation in enumerate(self._steps(episode, env)):
