@@ -53,17 +53,20 @@ class SB3Policy:
         ):
             if not _alike(ours, theirs):
                 raise InputError(
-                    f"The model's {name} are in {ours}, but this env's are in {theirs}. Evaluate it on the env "
-                    "or scenario that it was trained on, with the same arguments and wrappers."
+                    f"The model's {name} are in {ours}, but this env's are in {theirs}. Evaluate it on the "
+                    "env or scenario that it was trained on, with the same arguments and wrappers."
                 )
 
     def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
         """Each of `rows` starts an episode with the next call."""
         self._player.reset_rows(rows, seeds)
 
-    def __call__(self, observations: Any) -> Any:
-        """Actions for a batch of raw observations, whose width stays the same during an episode."""
-        return self._player.act(observations)
+    def __call__(self, observations: Any, action_masks: Any = None) -> Any:
+        """Actions for a batch of raw observations, whose width stays the same during an episode.
+
+        A maskable model needs `action_masks`, with a row for each observation. Others ignore it.
+        """
+        return self._player.act(observations, action_masks)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_player"}

@@ -23,6 +23,7 @@ from raes_gym.core.batches import Space
 from raes_gym.core.errors import InputError
 from raes_gym.core.model import json_checksum
 from raes_gym.core.space_json import space_to_json
+from raes_gym.evaluation.torch_threads import one_torch_thread
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,7 @@ class FrozenModel:
 
     def network(self) -> Any:
         """A new SB3 policy with these weights. It leaves PyTorch's random state as it was."""
-        with torch.random.fork_rng(devices=[]), one_thread():
+        with torch.random.fork_rng(devices=[]), one_torch_thread():
             network = self.policy_class(
                 self.observation_space, self.action_space, ConstantSchedule(0), **self.policy_kwargs
             )
@@ -79,17 +80,6 @@ class FrozenModel:
                 "exploration_rate": 0 if deterministic else self.exploration_rate,
             }
         )
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Threads split sums differently, which changes the last bits of a network's output."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def freeze(model: Any, vecnormalize: Any) -> FrozenModel:
@@ -117,7 +107,7 @@ def freeze(model: Any, vecnormalize: Any) -> FrozenModel:
     )
 
 
-def _load_model(path: Path) -> tuple[dict[str, Any], Mapping[str, Any]]:
+def _load_model(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     if not path.is_file():
         if not Path(f"{path}.zip").is_file():  # `model.save` adds the suffix
             raise InputError(f"There is no model at {path}. Give the .zip that model.save() wrote.")
@@ -130,7 +120,7 @@ def _load_model(path: Path) -> tuple[dict[str, Any], Mapping[str, Any]]:
             f"{path} holds no Stable-Baselines3 model that can be loaded here. Give the .zip that "
             "model.save() wrote, and make any class of your own that it uses importable."
         )
-    return settings, parameters["policy"]  # type: ignore[return-value]
+    return settings, parameters["policy"]
 
 
 def _refuse_to_guess(name: str, settings: Mapping[str, Any], path: Path | None) -> None:
@@ -153,8 +143,9 @@ def _trained_normalised(settings: Mapping[str, Any]) -> bool:
     if raw is None or "buffer_size" not in settings:
         return raw is not None
     # Off-policy algorithms always keep both. Only the normaliser's cast to float32 gives it away.
-    pairs = [(raw[key], seen[key]) for key in seen] if isinstance(seen, dict) else [(raw, seen)]
-    return seen is not None and any(before.dtype != after.dtype for before, after in pairs)
+    if isinstance(seen, dict):
+        return any(raw[key].dtype != seen[key].dtype for key in seen)
+    return seen is not None and raw.dtype != seen.dtype
 
 
 def _normaliser_files(model: Path) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +14,8 @@ from stable_baselines3.common.distributions import (
 )
 
 from raes_gym.core.errors import InputError
-from raes_gym.evaluation.sb3_model import FrozenModel, one_thread
+from raes_gym.evaluation.sb3_model import FrozenModel
+from raes_gym.evaluation.torch_threads import one_torch_thread
 
 Generator = np.random.Generator
 
@@ -25,6 +27,7 @@ class Player:
         self._model = model
         self._deterministic = deterministic
         self._network = model.network()
+        self._maskable = "action_masks" in inspect.signature(self._network.predict).parameters
         self._state: Any = None
         self._starting: set[int] = set()
         # Rows that only pad the batch never get a seed.
@@ -42,7 +45,12 @@ class Player:
                 self._rngs[row] = np.random.default_rng(seed)
                 self._episode_noise.pop(row, None)
 
-    def act(self, observations: Any) -> Any:
+    def act(self, observations: Any, action_masks: Any) -> Any:
+        if self._maskable and action_masks is None:
+            raise InputError(
+                "This model learned with action masks, and would score wrongly without them. "
+                "Evaluate it where they come from: on its scenario, or on an env with action_masks()."
+            )
         normalisers = self._model.normalisers
         if isinstance(observations, dict):
             width = len(next(iter(observations.values())))
@@ -57,9 +65,10 @@ class Player:
         starts = np.zeros(width, bool)
         starts[list(self._starting)] = True
         self._starting.clear()
-        with one_thread():
+        masks = {"action_masks": action_masks} if self._maskable else {}
+        with one_torch_thread():
             actions, self._state = self._network.predict(
-                observations, self._state, starts, self._deterministic
+                observations, self._state, starts, self._deterministic, **masks
             )
         if not self._deterministic and self._model.exploration_rate:
             self._explore(actions)
@@ -76,7 +85,9 @@ class Player:
         if isinstance(kind, StateDependentNoiseDistribution):
             actions = kind.distribution.mean + self._state_dependent_noise(kind, actor.log_std)
             return kind.bijector.forward(actions) if kind.bijector else actions
-        actions = self._draw(kind.distribution)
+        actions = self._draw(
+            getattr(kind, "distributions", None) or kind.distribution
+        )  # maskable ones differ
         return actions.tanh() if isinstance(kind, SquashedDiagGaussianDistribution) else actions
 
     def _draw(self, law: Any) -> Any:
