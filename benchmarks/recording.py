@@ -63,7 +63,8 @@ if job == "record":
     env = gym.make("Pendulum-v1", max_episode_steps=-1 if kind == "endless" else 200)
     if kind == "images":
         image = np.zeros((32, 32, 3), np.uint8)
-        env = gym.wrappers.TransformObservation(env, lambda _: image, gym.spaces.Box(0, 255, image.shape, np.uint8))
+        space = gym.spaces.Box(0, 255, image.shape, np.uint8)
+        env = gym.wrappers.TransformObservation(env, lambda _: image, space)
     with raes_gym.RaesWrapper(env, record=run) as env:
         env.reset(seed=0)
         action = np.zeros(1, np.float32)

@@ -83,7 +83,7 @@ def act(value):
 
 
 def play(env, episodes=1, seed=0):
-    """Seeded random episodes, of which only the first is given a seed. Returns copies of all that came back."""
+    """Random episodes, of which only the first is given a seed. Returns copies of all that came back."""
     env.action_space.seed(seed)
     seen = []
     for episode in range(episodes):

@@ -29,7 +29,7 @@ class Coverage:
 
 
 def conformance_problems(run: StoredRun, coverage: Coverage, *, full: bool) -> Iterator[str]:
-    """Every lifecycle and closure; histories and surfaces of evenly spaced episodes, or with `full` of all."""
+    """Every lifecycle and closure; histories and surfaces of an even sample, or with `full` of all."""
     spacing = 1 if full else max(1, -(-len(run.episodes) // SAMPLE_EPISODES))
     for part in run.parts:
         task = part.header.task
@@ -39,7 +39,7 @@ def conformance_problems(run: StoredRun, coverage: Coverage, *, full: bool) -> I
         for entry in part.entries():
             lineage = lineages.setdefault(entry.lineage, [])
             if entry.sequence_number != len(lineage):
-                yield f"{entry.episode_id}: a gap or repeat in its lineage, where number {len(lineage)} is due."
+                yield f"{entry.episode_id}: a gap or repeat in its lineage; number {len(lineage)} is due."
             lineage.append(entry.facts)
             yield from _outcome_problems(entry)
             if coverage.lifecycles % spacing == 0 and part.header.keep != "digests":

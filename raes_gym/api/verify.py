@@ -157,6 +157,6 @@ def _replay(run: StoredRun, env: Env | EnvName | None, progress: Callable[[int],
     here = Provenance.here()
     differences = {each for part in run.parts for each in part.header.provenance.differences(here)}
     if differences:
-        note = f"; replay is exact only on a matching platform, and the run's and this one differ in {', '.join(sorted(differences))}"
-        claim = replace(claim, reason=claim.reason + note)
+        note = "; replay is exact only on a matching platform, and the run's and this one differ in "
+        claim = replace(claim, reason=claim.reason + note + ", ".join(sorted(differences)))
     return claim

@@ -73,7 +73,7 @@ def generator_from_text(text: str) -> np.random.Generator:
 
 
 def info_to_json(value: Any, depth: int = 16) -> Any:
-    """Plain JSON for any info value, as one must never stop a run: what has no JSON form is named by its type."""
+    """Plain JSON for any info value, as none may stop a run. What has no JSON form is named by its type."""
     match value:
         case float() | np.ndarray() | np.generic() if np.asarray(value).dtype.kind in "fiub":
             return array_to_json(np.asarray(value))

@@ -25,7 +25,7 @@ class Rows(NamedTuple):
 
 
 class Codec:
-    """Packs values, which also copies them: envs reuse their buffers. One that does not fit raises `MALFORMED`."""
+    """Packs values, and so copies them: envs reuse their buffers. A misfit raises one of `MALFORMED`."""
 
     def __init__(self, space: Space, name: str, *, actions: bool = False) -> None:
         self.space = space
@@ -49,7 +49,7 @@ class Codec:
         return packed
 
     def columns(self, rows: Rows) -> Any:
-        """Read-only arrays with time first, nested as the space is. Values of no fixed size come as tuples."""
+        """Read-only arrays with time first, nested as the space is. Values of no fixed size are tuples."""
         return self._nest({path: leaf.column(*rows) for path, leaf in self._leaves.items()})
 
     def values(self, rows: Rows) -> Iterator[Any]:

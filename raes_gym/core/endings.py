@@ -80,7 +80,7 @@ def success_in(info: Mapping[str, Any]) -> bool | None:
 
 
 def terminal_reason_of(ending: Ending, sequence_number: int) -> str | None:
-    """RAES's reason. A reset has none, unless it cuts the last episode of a lineage, which nothing follows."""
+    """RAES's reason. A reset has none, unless it cuts a lineage's last episode, which nothing follows."""
     if ending is Ending.RESET and sequence_number == LINEAGE_LENGTH - 1:
         return Ending.INTERRUPTED.terminal_reason
     return ending.terminal_reason

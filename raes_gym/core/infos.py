@@ -25,7 +25,7 @@ def info_of_row(infos: Infos, row: int, keys: Iterable[str]) -> dict[str, Any]:
         if isinstance(column, dict):
             found[key] = info_of_row(column, row, [name for name in column if not _is_mask(column, name)])
         else:  # a custom vector env may give one value for all rows
-            per_row = isinstance(column, list | tuple) or getattr(column, "ndim", 0)
+            per_row = isinstance(column, list | tuple) or getattr(column, "ndim", 0) > 0
             found[key] = column[row] if per_row and row < len(column) else column
     return found
 
@@ -47,7 +47,7 @@ def only_keys(infos: Infos, keys: Sequence[str]) -> Infos:
 
 
 def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos]) -> dict[str, Any]:
-    """Gymnasium's format, from the unmasked infos of disjoint groups of slots. A key's first slot sets its dtype."""
+    """Gymnasium's format, from the infos of disjoint groups of slots. A key's first slot sets its dtype."""
     merged: dict[str, Any] = {}
     rows: list[tuple[int, dict[str, Any]]] = []
     width = envs.num_envs

@@ -19,7 +19,7 @@ from raes_gym.core.space_json import canonical_json, value_from_json, value_to_j
 Texts: TypeAlias = dict[bytes, str]
 TEXT_FIELD = np.dtype("V32")
 
-# A Box action is stored widened, with the index of its own dtype in this list. The order is part of the format.
+# A Box action is stored widened, with the index of its dtype here. The order is part of the format.
 ACTION_DTYPES = tuple(
     map(np.dtype, ("float32", "float64", "float16", "int8", "int16", "int32", "int64", "uint8", "uint16",
                    "uint32", "uint64", "bool"))
@@ -34,7 +34,7 @@ def text_key(text: str, texts: Texts) -> bytes:
 
 
 class ArrayLeaf:
-    """An observed array, in its space's dtype. Every method raises ValueError for a value that does not fit."""
+    """An observed array, in its space's dtype. A value that does not fit raises ValueError."""
 
     def __init__(self, name: str, space: Any, dtype: Any = None) -> None:
         self.name = name

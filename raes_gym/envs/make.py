@@ -57,9 +57,9 @@ def make_vec(
     source = EnvSource.of(env, env_kwargs, wrappers)
     simulator = source.simulator(num_envs, threads)
     task = source.task(simulator, info_keys)
-    opener = destination and functools.partial(
-        destination.recorder, task, simulator.engine, simulator.model, num_envs
-    )
+    opener = None
+    if destination:
+        opener = functools.partial(destination.recorder, task, simulator.engine, simulator.model, num_envs)
     return RaesVectorEnv(Slots(simulator, task, opener), mode)
 
 

@@ -31,7 +31,7 @@ class Moves(NamedTuple):
 
 
 class Slots:
-    """Resets and steps chosen slots, and never resets one by itself. `open_recorder` is called at the first reset."""
+    """Resets and steps the slots that it is told to. `open_recorder` is called at the first reset."""
 
     def __init__(
         self,
@@ -119,9 +119,8 @@ class Slots:
                 for row, error in faults.items()
             }
             rows = self._end_unmoved(slots, outcomes, acted, texts, cuts)
-            slots, acted, rewards, terminated, truncated = (
-                each[rows] for each in (slots, acted, rewards, terminated, truncated)
-            )
+            slots, acted, rewards = slots[rows], acted[rows], rewards[rows]
+            terminated, truncated = terminated[rows], truncated[rows]
             observations, infos = take(space, observations, rows), take_infos(infos, rows)
         if self.recorder and len(slots):
             acted[REWARD] = rewards

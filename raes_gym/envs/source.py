@@ -29,6 +29,7 @@ class EnvSource:
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Callable[[Env], Env]]
     scenario_text: str | None
+    scenario_name: str  # for messages
 
     @classmethod
     def of(
@@ -37,12 +38,12 @@ class EnvSource:
         kwargs: Mapping[str, Any] | None = None,
         wrappers: Iterable[Callable[[Env], Env]] = (),
     ) -> "EnvSource":
-        kwargs, text = dict(kwargs or {}), None
+        kwargs, text, given = dict(kwargs or {}), None, str(name)
         if is_scenario_path(name):
             scenario = load_scenario(name)  # type: ignore[arg-type]
             if scenario.env_id is None:
                 raise InputError(
-                    f"{name} names no env. Add one under x-raes-gym:env, or use RaesWrapper(env, scenario=...)."
+                    f"{name} names no env. Add x-raes-gym:env, or use RaesWrapper(env, scenario=...)."
                 )
             name, kwargs, text = scenario.env_id, {**scenario.env_kwargs, **kwargs}, scenario.text
         if isinstance(name, str):
@@ -53,11 +54,11 @@ class EnvSource:
                 f"Expected a Gymnasium id, a scenario file or a function that makes an env, not {name!r}. "
                 "For an env that exists, use RaesWrapper, or pass a function that makes one like it."
             )
-        return cls(name, kwargs, tuple(wrappers), text)
+        return cls(name, kwargs, tuple(wrappers), text, given)
 
     @property
     def scenario(self) -> Scenario | None:
-        return None if self.scenario_text is None else parse_scenario(self.scenario_text)
+        return None if self.scenario_text is None else parse_scenario(self.scenario_text, self.scenario_name)
 
     def env(self) -> Env:
         """A new env, without bounds or recorder."""

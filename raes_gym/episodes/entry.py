@@ -8,7 +8,7 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.facts import EpisodeFacts
 from raes_gym.core.space_json import canonical_json
 
-# The state of an env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
+# An env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
 Generator: TypeAlias = Mapping[str, Any] | str | None
 CONTINUED = "continued"  # as the slot's previous episode left it
 LONG_SEED = "seed "  # followed by a seed that is too large for the table's column

@@ -93,7 +93,7 @@ class Episode:
 
     @cached_property
     def actions(self) -> Any:
-        """`steps` rows. Box actions that came in several dtypes are widened here; `values` has each in its own."""
+        """`steps` rows. Box actions of several dtypes are widened here; `values` has each in its own."""
         return self.task.codecs[ACTIONS].columns(self._whole(ACTIONS))
 
     @cached_property
@@ -138,7 +138,7 @@ class Episode:
         return self.task.records.context_view(self.lineage, self._turns_until(epoch))
 
     def snapshot(self) -> Any:
-        """raes's `RuntimeSnapshot`: the lineage's lifecycle and closures so far, and this behavior history."""
+        """raes's `RuntimeSnapshot`: the lineage's lifecycle and closures, and this behavior history."""
         return self.task.records.snapshot(self.lineage, list(self.turns()))
 
     def _turns_until(self, epoch: int) -> list[Turn]:
@@ -153,7 +153,7 @@ class Episode:
         count = sum(len(piece.packed) for piece in pieces)
         if count != self.steps + (track != ACTIONS):
             raise DamagedRun(
-                f"Episode {self.episode_id} has {count} {track} for {self.steps} steps. Run `raes-gym verify`."
+                f"Episode {self.episode_id} has {count} {track} for {self.steps} steps. Verify the run."
             )
         if len(pieces) == 1:
             return pieces[0]

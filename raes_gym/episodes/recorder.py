@@ -91,7 +91,7 @@ class Recorder:
             running[slot] = True
 
     def log(self, keys: Any, observed: Any, acted: Any, infos: bytes | None, texts: Texts) -> None:
-        """Append a row to each episode in `keys`. All are buffers of packed rows; `acted` is None at row zero."""
+        """Append a row to each episode in `keys`, from buffers of packed rows. Row zero has no `acted`."""
         self._log.append((keys, observed, acted, infos, texts))
         self._logged += len(observed) + _LOG_ENTRY_BYTES + (len(acted) if acted else 0)
         if texts:
@@ -109,7 +109,7 @@ class Recorder:
         self._ended.append((self._latest[slot], outcome, canonical_json(used) if used else None, time.time()))
 
     def pace(self) -> None:
-        """Call between steps. Hands a full log over, waits for a writer that is behind, and raises its failure."""
+        """Call between steps. Hands a full log over, waits for a slow writer, and raises its failure."""
         if self._logged < self._flush_at:
             return
         if self._thread is None:

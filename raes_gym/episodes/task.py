@@ -94,7 +94,7 @@ class Task(Model):
 
     @cached_property
     def layout(self) -> bytes:
-        """A digest of the names, dtypes and shapes in a row, which says how the hashed bytes are to be read."""
+        """A digest of the names, dtypes and shapes in a row: how the hashed bytes are to be read."""
         fields = [self.codecs[track].row.descr for track in (OBSERVATIONS, ACTIONS)]
         return hashlib.sha256(canonical_json(fields).encode()).digest()
 

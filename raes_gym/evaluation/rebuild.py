@@ -24,7 +24,7 @@ class NotReplayable(RaesGymError):
 
 
 def rebuild(recipe: Recipe, **overrides: Any) -> Env:
-    """A registered env beneath Gymnasium's own wrappers. `overrides` are further arguments, such as `render_mode`."""
+    """A registered env beneath Gymnasium's own wrappers. `overrides` are arguments such as `render_mode`."""
     spec = gym.registry.get(recipe.name) if recipe.registered else None
     if spec is None:
         raise NotReplayable(

@@ -17,7 +17,7 @@ from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.episodes.digest import raw_bytes
-from raes_gym.episodes.entry import CONTINUED, UNSTORABLE
+from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.evaluation.rebuild import NotReplayable, rebuild
@@ -37,8 +37,8 @@ class Diverged(RaesGymError):
 class Replayer:
     """Replays the episodes of one part, each slot's in their order. Close it, or use it in a `with`.
 
-    `env` is what the recorder wrapped, or an id or function that makes it; by default it is rebuilt from the run,
-    with `overrides` (such as `render_mode`). `self.env` is the env of the episode being played.
+    `env` is what the recorder wrapped, or an id or function that makes it; by default it is rebuilt from
+    the run, with `overrides` (such as `render_mode`). `self.env` is the env of the episode being played.
     """
 
     def __init__(self, part: Part, env: Env | EnvName | None = None, **overrides: Any) -> None:
@@ -71,7 +71,7 @@ class Replayer:
 
     def play_alone(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
         """`play`, after those earlier episodes of its slot that it depends on."""
-        entry, earlier = episode.entry, []
+        entry, earlier = episode.entry, list[Entry]()
         if entry.generator == CONTINUED or self._task.env.keeps_state:
             for other in self._part.entries():
                 if other.slot == entry.slot and other.episode < entry.episode:
@@ -86,7 +86,7 @@ class Replayer:
             pass
 
     def play(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
-        """Yields each packed observation while `self.env` is in that state. Raises `Diverged` or `NotReplayable`."""
+        """Yields each packed observation while `self.env` is there. Raises `Diverged` or `NotReplayable`."""
         entry = episode.entry
         self.env = env = self._env_of(entry.slot if self._task.env.keeps_state else 0)
         if entry.options == UNSTORABLE:
@@ -123,7 +123,7 @@ class Replayer:
         rewards = (reward for piece in episode.pieces(ACTIONS) for reward in piece.packed[REWARD].tolist())
         ends_by_step = episode.outcome.by_step
         try:
-            options = entry.options and argument_from_json(json.loads(entry.options))
+            options = argument_from_json(json.loads(entry.options or "null"))
             yield env.reset(seed=episode.seed, options=options)[0]
             counters = instability_counters(env)
             for step, (action, paid) in enumerate(
@@ -169,12 +169,26 @@ def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> E
     """The episode with all its observations, from a replay that matches its digest."""
     if part.header.keep == "all":
         return episode
+    with Replayer(part, env) as replayer:
+        return _with_observations(episode, replayer.play_alone(episode))
+
+
+def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episode]:
+    """`restore` for each episode of a part, in one pass."""
+    episodes = map(part.episode, part.entries())
+    if part.header.keep == "all":
+        yield from episodes
+        return
+    with Replayer(part, env) as replayer:
+        yield from (_with_observations(episode, replayer.play(episode)) for episode in episodes)
+
+
+def _with_observations(episode: Episode, replayed: Iterator[tuple[bytes, Texts]]) -> Episode:
     texts: Texts = {}
     rows = bytearray()
-    with Replayer(part, env) as replayer:
-        for row, named in replayer.play_alone(episode):
-            rows += row
-            texts |= named
+    for row, named in replayed:
+        rows += row
+        texts |= named
     observations = [Rows(np.ndarray(episode.steps + 1, episode.task.codecs[OBSERVATIONS].row, rows), texts)]
     return Episode(
         episode.task,

@@ -62,7 +62,7 @@ def rows_to_batch(
         if values.dtype == TEXT_FIELD:
             columns.append(pa.array([rows.texts[key] for key in values.tolist()], field.type))
             continue
-        flat = pa.array(np.require(values, requirements="CA").reshape(-1))
+        flat = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
         columns.append(pa.FixedSizeListArray.from_arrays(flat, type=field.type) if values.ndim > 1 else flat)
     return pa.record_batch(columns, schema=schema)
 

@@ -22,7 +22,7 @@ def log_batch(
     texts: Texts,
     acted: NDArray[Any] | None = None,
 ) -> None:
-    """Append a row to the episode of each slot: row zero, or a step if `acted` holds its actions and rewards."""
+    """Append a row to each slot's episode: row zero, or a step if `acted` holds its action and reward."""
     task = recorder.task
     try:
         observed = task.codecs[OBSERVATIONS].pack_batch(observations, len(slots), texts)

@@ -37,7 +37,7 @@ def mujoco_part(env: gym.Env[Any, Any], name: str) -> Any:
 
 
 def instability_counters(env: gym.Env[Any, Any]) -> NDArray[Any] | None:
-    """A live view of the warnings for a bad position, velocity or acceleration, cleared. Call after each reset.
+    """A live view of the warnings for a bad position, velocity or acceleration. Clears them after a reset.
 
     The self-reset zeroes the counters before it adds one, so only "not zero" shows a repeat.
     """

@@ -11,7 +11,7 @@ from raes_gym.core.errors import EpisodeNotRunning, InputError
 
 
 def slots_to_reset(options: dict[str, Any] | None, num_envs: int) -> tuple[Indices, dict[str, Any] | None]:
-    """The slots that `options["reset_mask"]` chooses, and the other options. The caller's dict is left as it is."""
+    """The slots that `options["reset_mask"]` chooses, and the other options. Changes no dict."""
     if options is None or "reset_mask" not in options:
         return np.arange(num_envs), options
     others = dict(options)

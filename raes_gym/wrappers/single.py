@@ -125,6 +125,6 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
     def _so_far(self) -> tuple[Lineage, list[Turn]]:
         if not self.loop.running:
             raise EpisodeNotRunning(
-                "Only a running episode offers a decision. Call reset(), or ask last_episode for a past surface."
+                "Only a running episode offers a decision. Call reset(), or ask last_episode for one."
             )
         return self._recent.so_far(self.loop.recorder)

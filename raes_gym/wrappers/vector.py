@@ -31,7 +31,7 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
     """Records each slot's episodes into the run directory `record`, and changes nothing that passes through.
 
     It sees only what `envs` returns. So it applies no bounds and cannot notice MuJoCo's self-reset, both of
-    which `make_vec` does, and its episodes replay only where `envs` is Gymnasium's Sync or Async vector env.
+    which `make_vec` does, and its episodes replay only where `envs` is Gymnasium's Sync or Async env.
     `keep` and `info_keys` are as in `RaesWrapper`.
     """
 
@@ -104,7 +104,11 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         if len(moving):
             acted[REWARD] = np.asarray(rewards)[moving]
             done, keys = set(ended.tolist()), self._task.info_keys
-            noted = [info_of_row(last_infos if n in done else infos, n, keys) for n in moving] if keys else []
+            noted = (
+                [info_of_row(last_infos if n in done else infos, n, keys) for n in moving.tolist()]
+                if keys
+                else []
+            )
             log_batch(recorder, moving, take(space, last, moving) if waiting else last, noted, texts, acted)
         for slot in ended.tolist():
             success = success_in(info_of_row(last_infos, slot, SUCCESS_KEYS))
