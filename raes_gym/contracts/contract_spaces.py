@@ -73,5 +73,5 @@ def _argument(contract: str, definition: Mapping[str, Any]) -> Decoded:
             return Decoded(spaces.Box(low, high, shape, np.float64), lambda value: np.asarray(value).tolist())
     raise ScenarioError(
         f"action_contracts.{contract}.arguments.{definition['name']} fits no action space. Make it a number, "
-        "a boolean, an integer with a minimum and a maximum, or one of allowed_values. A list needs one length."
+        "a boolean, an integer with both bounds, or one of allowed_values. A list needs one length."
     )

@@ -51,7 +51,8 @@ class LoopSimulation:
         try:
             observation, info = EnvLoop.reset(self._loop, seed, options)
         except Exception as error:
-            return self._failed(error)
+            self._failed(error)
+            return None
         self.returned = (observation, 0.0, False, False, info)
         self._note(None)
         return self._loop.recorder.position(0)[1]
@@ -64,7 +65,8 @@ class LoopSimulation:
             kept = checked_copy(self._loop.task.codecs[ACTIONS], action)  # an env may change it in place
             self.returned = EnvLoop.step(self._loop, action)
         except Exception as error:
-            return self._failed(error)
+            self._failed(error)
+            return None
         if self._loop.steps == steps:
             facts = self.ended()
             self.problem = f"the episode ended as {facts and facts.ending}"

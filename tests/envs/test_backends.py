@@ -5,6 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import yaml
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from raes_backend_stubs.stubs import create_stub_target
@@ -320,10 +321,13 @@ def test_the_two_directions_compose(scenario):
             env.step(CRASH)
 
 
-def test_a_backend_without_action_results_is_told_so():
+def on_the_stub(path, **options):
     readers = {"observe": lambda _: 0, "reward": lambda _: 0}
-    path = EXAMPLES / "corridor.sdl.yaml"
-    with BackendEnv(create_stub_target(), path, observation_space=spaces.Discrete(1), **readers) as env:
+    return BackendEnv(create_stub_target(), path, observation_space=spaces.Discrete(1), **readers, **options)
+
+
+def test_a_backend_without_action_results_is_told_so():
+    with on_the_stub(EXAMPLES / "corridor.sdl.yaml") as env:
         env.reset()
         env.step(0)
         with pytest.raises(RaesGymError, match="must carry SEM-211 action_result"):
@@ -336,8 +340,7 @@ def corridor_with(argument):
     Path("s.yaml").write_text(
         text.replace("value_type: string\n        allowed_values: [left, right]", fields)
     )
-    readers = {"observe": lambda _: 0, "reward": lambda _: 0}
-    return BackendEnv(create_stub_target(), "s.yaml", observation_space=spaces.Discrete(1), **readers)
+    return on_the_stub("s.yaml")
 
 
 PAIR = {"cardinality": "many", "min_items": 2, "max_items": 2, "unique_items": "false"}
@@ -363,6 +366,31 @@ def test_contracts_give_a_space_whose_samples_are_admitted(argument, space):
         env.reset()
         env.step(env.action_space.sample())
         assert len(*env.snapshot.participant_behavior_history.values()) == 3
+
+
+def test_contracts_that_are_not_all_choices_give_a_one_of():
+    document = yaml.safe_load((EXAMPLES / "corridor.sdl.yaml").read_text())
+    walk = document["action_contracts"]["walk"]
+    way = walk["arguments"]["way"]
+    length = {key: value for key, value in way.items() if key != "allowed_values"} | {"value_type": "number"}
+    document["action_contracts"]["leap"] = walk | {"arguments": {"way": way, "length": length}}
+    document["agents"]["walker"]["actions"].append("leap")
+    document["agents"]["bystander"] = {"role": "white"}
+    document["behavior_specifications"]["find-the-door"]["action_contract_refs"].append("leap")
+    eyes, leap = document["observation_boundaries"]["eyes"], "participant.action-contract.leap"
+    eyes["observable_refs"].append(leap)
+    eyes["view_rules"].append(eyes["view_rules"][-1] | {"information_ref": leap})
+    Path("s.yaml").write_text(yaml.safe_dump(document))
+
+    with pytest.raises(RaesGymError, match=r"\['bystander', 'walker'\], as agent="):
+        on_the_stub("s.yaml")
+    with on_the_stub("s.yaml", agent="walker") as env:
+        leaps = spaces.Dict(way=spaces.Discrete(2), length=spaces.Box(-np.inf, np.inf, (), np.float64))
+        assert env.action_space == spaces.OneOf([spaces.Discrete(2), leaps])
+        env.reset()
+        env.step((1, {"way": 0, "length": np.array(2.5)}))
+        (history,) = env.snapshot.participant_behavior_history.values()
+        assert history[0]["action_contract_address"] == leap
 
 
 def test_a_broken_bound_is_refused_by_name_and_the_episode_goes_on():

@@ -1,0 +1,186 @@
+"""`export_raes`, judged by upstream's schemas and its content-backed validation."""
+
+import hashlib
+import io
+import json
+from pathlib import Path
+
+import pytest
+import raes
+from raes_contracts import contracts
+from raes_contracts.contracts.experiment_run_evidence_validation import ExperimentRunEvidenceInputs
+from raes_contracts.participant_episode_closure import iter_participant_episode_closure_violations
+from raes_contracts.runtime_state import RuntimeSnapshot
+from raes_processor.compiler import compile_runtime_model
+from raes_processor.models import iter_participant_behavior_history_violations
+
+import raes_gym
+from raes_gym.contracts import experiment
+from raes_gym.contracts.conformance import surface_violations
+from raes_gym.contracts.schemas import schema_violations
+from raes_gym.results.raes_export import export_raes
+from tests.contracts.support import FINISH, GO, WHO, Scripted, bounded
+
+SCHEMAS = {
+    "episodes/*/state.json": "participant-episode-state-envelope-v1",
+    "episodes/*/lifecycle.json": "participant-episode-history-event-stream-v1",
+    "episodes/*/behavior-history.json": "participant-behavior-history-event-stream-v1",
+    "episodes/*/surface.json": "participant-decision-surface-v2",
+    "episodes/*/context-view.json": "participant-context-view-v1",
+    "experiment/task.json": "experiment-task-v1",
+    "experiment/run.json": "experiment-run-v1",
+    "experiment/capture-spec.json": "experiment-capture-spec-v1",
+    "experiment/episode-table.json": "experiment-evidence-record-v1",
+    "experiment/evidence/*.json": "experiment-evidence-record-v1",
+    "experiment/measures/*.json": "experiment-derived-measure-v1",
+    "experiment/manifests/backend.json": "backend-manifest-v2",
+    "experiment/manifests/participant-implementation.json": "participant-implementation-manifest-v1",
+}
+
+
+def read(path):
+    return json.loads(path.read_bytes())
+
+
+def exported(run):
+    Path("export").mkdir()
+    export_raes(run, Path("export"))
+    return Path("export/task-0")
+
+
+def proven_evidence(root):
+    """What a RAES consumer would do with the folder. Returns the ids of the evidence that upstream proved."""
+
+    def load(model, name):
+        return model.model_validate(read(root / "experiment" / name))
+
+    run, spec = load(contracts.ExperimentRunModel, "run.json"), "capture-spec.json"
+    records = {
+        path.stem: load(contracts.ExperimentEvidenceRecordModel, f"evidence/{path.name}")
+        for path in root.glob("experiment/evidence/*")
+    }
+    readers = {
+        each.artifact_id: io.BytesIO((root / each.uri).read_bytes()) for each in run.evidence_artifacts
+    }
+    inputs = ExperimentRunEvidenceInputs(
+        {"capture": load(contracts.ExperimentCaptureSpecModel, spec)}, records, readers
+    )
+    task = load(contracts.ExperimentTaskModel, "task.json")
+    proof = contracts.validate_experiment_run_against_task(task, run, evidence=inputs)
+    contracts.validate_experiment_apparatus_context_against_manifests(
+        run.apparatus_context,
+        load(contracts.ProcessorManifestV2Model, "manifests/processor.json"),
+        load(contracts.BackendManifestV2Model, "manifests/backend.json"),
+    )
+    return sorted(binding.requirement_id for binding in proof.bindings)
+
+
+def measures(root):
+    return {path.stem: read(path) for path in root.glob("experiment/measures/*")}
+
+
+def evaluate(policy, env="CartPole-v1", **options):
+    return raes_gym.evaluate(env, policy, episodes=2, seed=2**60, out="run", max_steps=3, **options)
+
+
+def test_an_evaluation_passes_upstreams_schemas_and_proves_its_evidence():
+    run = evaluate(lambda observation: 1, "example:cartpole")
+    root = exported(run)
+    for pattern, contract in SCHEMAS.items():
+        paths = list(root.glob(pattern))
+        assert paths
+        assert [problem for path in paths for problem in schema_violations(contract, read(path))] == []
+    assert proven_evidence(root) == ["episode-0", "episode-1", "episode-outcomes"]
+
+    document = read(root / "experiment/run.json")
+    scenario = raes.parse_sdl_file(root / "scenario.sdl.yaml")
+    assert document["scenario_snapshot_ref"]["ref_digest"] == raes.canonical_sdl_digest(scenario).value
+    assert document["stochastic_controls"][0]["value"] == str(2**60)
+    assert (measures(root)["mean-return"]["value"], measures(root)["success-rate"]["value_status"]) == (
+        3,
+        "missing",
+    )
+    assert [row["digest"] for row in read(root / "episodes.json")] == [each.digest for each in run.episodes]
+
+    table = read(root / "experiment/episode-table.json")["raw_content"]
+    assert (
+        hashlib.sha256((root / table["content_uri"]).read_bytes()).hexdigest()
+        == table["content_checksum"]["value"]
+    )
+    history = root / "episodes/episode-1/behavior-history.json"
+    history.write_bytes(history.read_bytes().replace(b"000001Z", b"000002Z"))
+    with pytest.raises(ValueError, match="checksum does not match"):
+        proven_evidence(root)
+
+
+def crash(observation):
+    raise RuntimeError("no action")
+
+
+def test_faults_leave_no_mean_return_and_say_why():
+    root = exported(evaluate(crash))
+    mean = measures(root)["mean-return"]
+    assert (mean["value_status"], "value" in mean) == ("missing", False)
+    assert "ended in a fault" in mean["limitations"][0]
+    assert proven_evidence(root) == ["episode-outcomes"]
+    assert not list(root.glob("episodes/*/closure.json"))
+
+
+def test_a_stated_fault_return_is_what_a_fault_earns():
+    assert measures(exported(evaluate(crash, fault_return=-5.0)))["mean-return"]["value"] == -5.0
+
+
+def test_histories_beyond_upstreams_limit_are_written_but_not_offered_as_proof(monkeypatch):
+    monkeypatch.setattr(experiment, "_MAX_HISTORIES", 1)
+    root = exported(evaluate(lambda observation: 0))
+    assert proven_evidence(root) == ["episode-0", "episode-outcomes"]
+    assert len(read(root / "episodes/episode-1/behavior-history.json")) == 9
+
+
+def test_each_task_of_a_suite_is_an_experiment_of_its_own():
+    export = exported(evaluate(lambda observation: 0, ["CartPole-v1", "MountainCar-v0"])).parent
+    assert [measures(export / f"task-{n}")["mean-return"]["value"] for n in (0, 1)] == [3, -3]
+    assert proven_evidence(export / "task-1") == ["episode-2", "episode-3", "episode-outcomes"]
+
+
+def record(keep="all", **options):
+    with raes_gym.RaesWrapper(Scripted(), record="run", keep=keep, **options) as env:
+        for actions in ([GO], [GO, FINISH]):
+            env.reset(seed=0)
+            for action in actions:
+                env.step(action)
+    return raes_gym.open_run("run")
+
+
+def test_a_recording_gives_records_that_hold_without_the_run_and_no_experiment():
+    record(scenario=bounded())
+    export = exported(record()).parent
+    assert sorted(path.name for path in export.glob("*/episodes/*")) == [f"episode-{n}" for n in range(4)]
+    assert not list(export.glob("*/experiment"))
+
+    root = export / "task-0"
+    files = {path.stem: read(path) for path in root.glob("episodes/episode-1/*")}
+    model = compile_runtime_model(raes.parse_sdl_file(root / "scenario.sdl.yaml"))
+    assert len(files["behavior-history"]) == 6
+    assert not list(
+        iter_participant_behavior_history_violations(
+            files["behavior-history"],
+            action_contracts=model.action_contracts,
+            observation_boundaries=model.observation_boundaries,
+        )
+    )
+    assert not list(
+        iter_participant_episode_closure_violations({WHO: [files["closure"]]}, {WHO: files["lifecycle"]})
+    )
+    state = files["state"] | {"status": "running", "terminal_reason": None, "terminated_at": None}
+    opened = RuntimeSnapshot(
+        participant_episode_results={WHO: state}, participant_episode_history={WHO: files["lifecycle"][:-1]}
+    )
+    assert list(surface_violations(opened, files["surface"], files["context-view"])) == []
+
+
+@pytest.mark.parametrize("keep", ["actions", "digests"])
+def test_a_run_without_observations_is_refused_before_anything_is_written(keep):
+    with pytest.raises(raes_gym.RaesGymError, match="keep='all'"):
+        exported(record(keep))
+    assert not list(Path("export").iterdir())
