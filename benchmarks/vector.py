@@ -1,7 +1,7 @@
 """Throughput of `make_vec` while it records, against peers that record nothing; and its memory.
 
-Contenders take turns and play the same number of steps from a reset, under the same random actions. Our time
-includes `close()`, so every recorded step has been hashed and written.
+Contenders take turns and play the same number of steps from a reset, under the same random actions. Each of our
+turns lasts until all its steps have been hashed and written.
 """
 
 import argparse
@@ -49,6 +49,9 @@ def player(envs, env_id, steps):
     def play():
         for batch in actions:
             envs.step(batch)
+        # Or else the recorder's thread would hash and write during a peer's turn.
+        if recorder := getattr(getattr(envs, "slots", envs), "recorder", getattr(envs, "_recorder", None)):
+            recorder.flush()
 
     return play
 
@@ -58,11 +61,8 @@ def race(env_id, contenders, steps, **other_work):
     work = {name: player(envs, env_id, steps) for name, envs in contenders.items()} | other_work
     interleaved(work, 1)
     seconds = interleaved(work, ROUNDS)
-    for name, envs in contenders.items():
-        if name == "ours":
-            seconds[name] += interleaved({name: envs.close}, 1)[name] / (ROUNDS + 1)
-        else:
-            envs.close()
+    for envs in contenders.values():
+        envs.close()
     return seconds
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import raes_gym
 from raes_gym.envs.mujoco.robot import Robot
 
-MJCF = """<mujoco><worldbody><light pos="0 -2 2" dir="0 1 -1"/><body>
+MJCF = """<mujoco><statistic extent="2"/><worldbody><light pos="0 -2 2" dir="0 1 -1"/><body>
   <joint name="pivot" axis="0 1 0" damping="0.05"/><site name="tip" pos="0 0 -0.5"/>
   <geom type="capsule" size="0.02" fromto="0 0 0 0 0 -0.5" contype="0"/>
 </body></worldbody><actuator><motor joint="pivot" gear="2" ctrlrange="-1 1"/></actuator></mujoco>"""

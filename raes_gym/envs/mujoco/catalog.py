@@ -36,12 +36,15 @@ def batched_simulator(spec: EnvSpec, num_envs: int, threads: int | None) -> Simu
     """`num_envs` slots of `gym.make(spec)` on `mujoco.batch`, or None where that would be another env."""
     if spec.additional_wrappers or spec.kwargs.get("render_mode") not in _BATCHED_RENDER_MODES:
         return None
+    limit = spec.max_episode_steps
+    if not (limit is None or (isinstance(limit, int) and (limit > 0 or limit == -1))):
+        return None  # for Gymnasium to refuse
     task = batched_task(spec)
     if task is None or not spec.kwargs.keys() <= task.keywords() or not _mujoco_can_batch():
         return None
     from raes_gym.envs.mujoco.simulator import BatchedSimulator
 
-    if spec.max_episode_steps == -1:  # Gymnasium's way to ask for no time limit
+    if limit == -1:  # Gymnasium's way to ask for no time limit
         spec = dataclasses.replace(spec, max_episode_steps=None)
     return BatchedSimulator(task(**spec.kwargs), spec, num_envs, threads or _usable_cores())
 

@@ -50,6 +50,7 @@ def test_the_entry_point_decides_and_the_id_does_not():
         hopper(kwargs={"no_such_argument": 1}),
         hopper(kwargs={"render_mode": "human"}),
         hopper(kwargs={"render_mode": "rgb_array_list"}),
+        hopper(max_episode_steps=0),
         hopper(entry_point=lambda: Hopper()),
         gym.wrappers.ClipAction(gym.make("Hopper-v5")).spec,
     ],
