@@ -20,8 +20,8 @@ _UP = np.array([0.0, 0.0, 1.0])
 
 @dataclass(frozen=True)
 class Expert:
-    policy_id: str
     script: Callable[[Observation], Array]
+    policy_id = "arm-expert-v0"  # one for all tasks, as a suite's request has one. New scripts need a new id.
     batched = True
 
     def __call__(self, observation: Observation) -> Array:
@@ -37,8 +37,7 @@ def expert_for(env_id: str) -> Expert | None:
     """The expert of one of the arm's tasks, or None for any other env."""
     if (task := ARM_TASKS.get(env_id)) is None:
         return None
-    script = {"Reach": _reach, "Lift": _lift, "PickPlace": _pick_place}[task.name]
-    return Expert(f"expert:{env_id}", script)
+    return Expert({"Reach": _reach, "Lift": _lift, "PickPlace": _pick_place}[task.name])
 
 
 def _reach(seen: Observation) -> Array:

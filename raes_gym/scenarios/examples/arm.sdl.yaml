@@ -1,4 +1,4 @@
-name: arm-lift-by-touch
+name: arm-lift-blind
 version: 1.0.0
 description: Lift a cube without being told its pose, which only the evaluator sees.
 
@@ -13,8 +13,8 @@ behavior_specifications:
     action_contract_refs: [move]
     observation_boundary_refs: [view]
     extensions:
-      # The cube starts within 2.5 cm of (0.45, -0.12): near enough to be found, too far to be sure of.
-      x-raes-gym:env: {id: raes_gym/ArmLift-v0, kwargs: {cube_spread: 0.025}}
+      # The cube starts within 1.5 cm of (0.45, -0.12): near enough to be found, too far to be sure of.
+      x-raes-gym:env: {id: raes_gym/ArmLift-v0, kwargs: {cube_spread: 0.015}}
       x-raes-gym:channels:
         - {ref: hand-position, key: eef_pos}
         - {ref: hand-orientation, key: eef_quat}

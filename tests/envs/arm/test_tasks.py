@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+import raes_gym
 from raes_gym.core.errors import InputError
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.arm.experts import expert_for
@@ -196,6 +197,7 @@ def test_a_cube_that_is_still_held_is_not_placed():
     assert last.truncated[0]
 
 
+@pytest.mark.opengl
 @pytest.mark.parametrize("camera", ["agentview", "wrist"])
 def test_both_cameras_see_the_red_cube(camera):
     with gym.make(LIFT, render_mode="rgb_array", camera_name=camera, width=128, height=96) as env:
@@ -208,6 +210,26 @@ def test_both_cameras_see_the_red_cube(camera):
 
 def test_the_model_is_made_of_primitive_shapes():
     assert mujoco.mjtGeom.mjGEOM_MESH.value not in gym.make(PICK_PLACE).unwrapped.model.geom_type
+
+
+def test_the_suites_episodes_replay():
+    run = raes_gym.evaluate("arm", "expert", episodes=2, out="run")
+    assert [episode.success for episode in run.episodes] == [True] * 6
+    assert run.verify(replay=True).ok
+
+
+def test_the_bounded_scenario_shows_the_cube_to_the_evaluator_alone():
+    env, views, cubes = raes_gym.make("example:arm"), [], []
+    for spread in 0.0, 0.015:
+        env.unwrapped.cube_spread = spread
+        env.reset(seed=0)
+        seen, *rest = env.step(np.zeros(7, np.float32))
+        views.append(({name: values.tolist() for name, values in seen.items()}, rest))
+        env.reset()
+        cubes.append(env.last_episode.observations["object_pos"][0].tolist())
+    assert set(views[0][0]) == {"eef_pos", "eef_quat", "gripper", "gripper_qpos", "goal_pos"}
+    assert views[0] == views[1]
+    assert cubes[0] != cubes[1]
 
 
 def test_mistakes_are_explained():

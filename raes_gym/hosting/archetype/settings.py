@@ -1,0 +1,54 @@
+"""What raes_gym writes into, and reads from, the two free fields of a trial: its env id and its config."""
+
+import json
+from importlib.metadata import version
+from typing import Any
+
+import pydantic
+
+from raes_gym.core.model import Model
+from raes_gym.episodes.recipe import Layer, Recipe
+from raes_gym.hosting.archetype.contract import ContractError
+from raes_gym.hosting.archetype.request import Trial
+
+_ENGINE = "@mujoco-"
+
+
+class Settings(Model):
+    """A trial's `config_json`. Every key is optional."""
+
+    env_kwargs: dict[str, Any] = pydantic.Field(default_factory=dict)
+    wrappers: list[Layer] = pydantic.Field(default_factory=list)
+    scenario_digest: str | None = None
+    policy_seed: pydantic.NonNegativeInt | None = None
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Settings":
+        try:
+            return cls.model_validate_json(trial.config_json)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise ContractError(
+                f"In the config_json of trial {trial.trial_id}, {first['loc'][0]!r:.80}: {first['msg']}. "
+                f"raes_gym reads {', '.join(cls.model_fields)}."
+            ) from None
+
+    @property
+    def config_json(self) -> str:
+        return json.dumps(self.model_dump(mode="json", exclude_defaults=True))
+
+
+def environment_id(name: str, mujoco_version: str | None) -> str:
+    """MuJoCo's version is part of the id, because the same seed and actions give other bits on another."""
+    return f"{name}{_ENGINE}{mujoco_version}" if mujoco_version else name
+
+
+def recipe_of(trial: Trial, settings: Settings) -> Recipe:
+    """The env that a trial names. It has no time limit of its own: the trial's budget is the limit."""
+    name, _, pinned = trial.environment_id.partition(_ENGINE)
+    if pinned and pinned != version("mujoco"):
+        raise ContractError(
+            f"Trial {trial.trial_id} asks for MuJoCo {pinned}, and {version('mujoco')} is installed. "
+            f"Install that version, or ask for {name} without one."
+        )
+    return Recipe(name=name, registered=True, kwargs=settings.env_kwargs, wrappers=settings.wrappers)
