@@ -188,6 +188,7 @@ def test_the_batched_engine_says_what_it_lacks():
         vec_env.set_attr("frame_skip", 1)
 
 
+@pytest.mark.opengl
 def test_it_renders_tiles():
     vec_env = make_sb3_vec("InvertedPendulum-v5", 4, render_mode="rgb_array", width=32, height=24)
     vec_env.reset()
