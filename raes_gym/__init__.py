@@ -9,14 +9,17 @@ from raes_gym.envs.arm import register_arms
 
 if TYPE_CHECKING:
     from raes_gym.api.evaluate import evaluate
+    from raes_gym.api.report import report
     from raes_gym.api.run import Run, open_run
     from raes_gym.api.scenario import write_scenario
+    from raes_gym.api.serve import serve
     from raes_gym.envs.backend import BackendEnv
     from raes_gym.envs.make import make, make_vec
     from raes_gym.envs.sb3 import make_sb3_vec
     from raes_gym.envs.target import EnvBackend
     from raes_gym.episodes.episode import Episode
     from raes_gym.evaluation.sb3 import SB3Policy
+    from raes_gym.hosting.http.client import connect
     from raes_gym.wrappers.single import RaesWrapper
     from raes_gym.wrappers.vector import RaesVectorWrapper
 
@@ -29,11 +32,14 @@ _HOMES = {
     "RaesWrapper": "wrappers.single",
     "Run": "api.run",
     "SB3Policy": "evaluation.sb3",
+    "connect": "hosting.http.client",
     "evaluate": "api.evaluate",
     "make": "envs.make",
     "make_sb3_vec": "envs.sb3",
     "make_vec": "envs.make",
     "open_run": "api.run",
+    "report": "api.report",
+    "serve": "api.serve",
     "write_scenario": "api.scenario",
 }
 
@@ -48,11 +54,14 @@ __all__ = [
     "RaesWrapper",
     "Run",
     "SB3Policy",
+    "connect",
     "evaluate",
     "make",
     "make_sb3_vec",
     "make_vec",
     "open_run",
+    "report",
+    "serve",
     "write_scenario",
 ]
 

@@ -4,8 +4,12 @@ import sys
 
 import typer
 
+from raes_gym.cli.compare import compare
+from raes_gym.cli.export import export
+from raes_gym.cli.report import report
 from raes_gym.cli.run import run
 from raes_gym.cli.scenario import scenario
+from raes_gym.cli.serve import serve
 from raes_gym.cli.show import show
 from raes_gym.cli.terminal import say
 from raes_gym.cli.verify import verify
@@ -18,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (run, verify, show, scenario):
+for verb in (run, verify, show, compare, report, export, scenario, serve):
     app.command()(verb)
 
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from raes_gym.cli.run import EnvKwargs, parse_env_kwargs
+from raes_gym.cli.terminal import say
 from raes_gym.core.errors import InputError
 
 
@@ -28,14 +30,17 @@ def scenario(
     max_uses: Annotated[
         list[str] | None, typer.Option(metavar="ACTION=N", help="Uses of a Discrete action per episode.")
     ] = None,
+    env_kwarg: EnvKwargs = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a RAES scenario for an env: what its participant may see, do and spend."""
     from raes_gym.api.scenario import write_scenario
+    from raes_gym.evaluation.naming import env_named
 
     path = write_scenario(
-        env,
+        env_named(env),
         out,
+        env_kwargs=parse_env_kwargs(env_kwarg),
         hide=hide or (),
         show_info=show_info or (),
         show_budgets=show_budgets,
@@ -46,7 +51,7 @@ def scenario(
         max_uses=dict(map(_uses, max_uses or ())),
         overwrite=overwrite,
     )
-    typer.echo(f"Wrote {path}")
+    say(f"Wrote {path}")
 
 
 def _uses(text: str) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from raes_gym.core.batches import Space, map_leaves, stack
 from raes_gym.scenarios.arguments import Arguments
-from raes_gym.scenarios.choices import Choices, choices_of
+from raes_gym.scenarios.choices import MAX_CHOICES, Choice, Choices, choices_of
 from raes_gym.scenarios.parts import ACTIONS, listed, mistake
 
 if TYPE_CHECKING:
@@ -74,7 +74,10 @@ def bind_actions(contracts: Sequence[Any], bindings: Sequence["ActionBinding"], 
             return True
         return isinstance(raw, spaces.Discrete) and (len(contracts) > 1 or not _offers_all(contract, raw))
 
-    offers = {c.name: choices_of(c, bound[c.name], raw) for c in contracts if is_choice(c)}
+    offers: dict[str, list[Choice]] = {}
+    for contract in filter(is_choice, contracts):
+        room = MAX_CHOICES - sum(map(len, offers.values()))
+        offers[contract.name] = choices_of(contract, bound[contract.name], raw, room)
     if len(offers) == len(contracts):
         return Choices([choice for choices in offers.values() for choice in choices], raw)
     each = [

@@ -1,5 +1,6 @@
 """Contracts that offer a finite list of choices, each of which stands for one action of the env."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,7 +24,9 @@ class Choice(NamedTuple):
     env_action: Any
 
 
-def choices_of(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]], raw: Space) -> list[Choice]:
+def choices_of(
+    contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]], raw: Space, room: int
+) -> list[Choice]:
     """The choices of a contract of at most one argument, which without `values` is the env's action."""
     field = f"action_contracts.{contract.name}.arguments"
     definitions = contract.argument_definitions
@@ -40,6 +43,8 @@ def choices_of(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]], r
         name = definitions[0]["name"]
         field = f"{field}.{name}"
         domain = _domain(definitions[0], field, raw if values is None else None)
+        if not domain or domain[max(room, 0) :]:
+            raise mistake(field, f"offer at least one choice, and at most {MAX_CHOICES:,} choices in all.")
         offered = [{name: value} for value in domain]
     elif values is None:
         raise mistake(field, f"it has none, so give the env's action as `values` in {ACTIONS}.")
@@ -68,13 +73,11 @@ def _domain(definition: Mapping[str, Any], field: str, default: Any) -> Sequence
         return [False, True]
     low, high = definition["minimum"], definition["maximum"]
     if default is not None:
-        low = default.start if low is None else low
-        high = default.start + default.n - 1 if high is None else high
+        low = int(default.start) if low is None else low
+        high = int(default.start + default.n - 1) if high is None else high
     if definition["value_type"] != "integer" or low is None or high is None:
         raise mistake(field, "list its allowed_values, or make it an integer with a minimum and a maximum.")
-    if not 0 <= np.floor(high) - np.ceil(low) < MAX_CHOICES:
-        raise mistake(field, f"a contract may offer from 1 to {MAX_CHOICES:,} choices.")
-    return range(int(np.ceil(low)), int(np.floor(high)) + 1)
+    return range(math.ceil(low), math.floor(high) + 1)
 
 
 def _env_action(raw: Space, data: Any, field: str) -> Any:

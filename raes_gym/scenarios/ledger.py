@@ -11,7 +11,7 @@ from raes_gym.core.batches import Indices, pick
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import ActionRefused
 from raes_gym.scenarios.actions import Actions
-from raes_gym.scenarios.budgets import EFFORT, STEPS, Allowance
+from raes_gym.scenarios.budgets import EFFORT, Allowance
 from raes_gym.scenarios.choices import Choices
 from raes_gym.scenarios.view import View
 

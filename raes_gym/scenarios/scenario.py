@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Extensions
 
 MAX_BYTES = 256 * 1024
-MAX_DEPTH = 32
-MAX_NODES = 20_000
+# raes takes time quadratic in the length of some lists.
+_LIMITS = {"levels of depth": 32, "items in one list or mapping": 2048, "YAML nodes": 20_000}
 SUFFIXES = (".yaml", ".yml", ".sdl")
 EXAMPLE_PREFIX = "example:"
 _EXAMPLES = Path(__file__).with_name("examples")
@@ -139,15 +139,19 @@ def _check_shape(text: str) -> None:
     """Stop at the first node too many. raes has such limits too, but builds the whole tree first."""
     import yaml
 
-    depth = nodes = 0
+    nodes, sizes = 0, [0]  # the nodes so far in each open collection
     with suppress(yaml.YAMLError):  # raes will say what is wrong
         for event in yaml.parse(text, yaml.SafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            nodes += isinstance(event, yaml.NodeEvent)
-            if depth > MAX_DEPTH or nodes > MAX_NODES:
-                limit = f"a depth of {MAX_DEPTH}" if depth > MAX_DEPTH else f"{MAX_NODES:,} YAML nodes"
-                line = event.start_mark.line + 1 if event.start_mark else 1
-                raise ScenarioError(f"line {line} goes past {limit}, the limit for a scenario.")
+            if isinstance(event, yaml.NodeEvent):
+                nodes, sizes[-1] = nodes + 1, sizes[-1] + 1
+            if isinstance(event, yaml.CollectionStartEvent):
+                sizes.append(0)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                sizes.pop()
+            for count, (what, limit) in zip((len(sizes) - 1, sizes[-1], nodes), _LIMITS.items(), strict=True):
+                if count > limit and event.start_mark:
+                    line = event.start_mark.line + 1
+                    raise ScenarioError(f"line {line} goes past the limit of {limit:,} {what}.")
 
 
 @contextmanager

@@ -48,8 +48,8 @@ class Secretive(gym.Env):
     observation_space = gym.spaces.Dict(state=Box(-100, 100, (4,), np.float64), key=Box(-100, 100, (1,)))
     action_space = FORCE
 
-    def __init__(self, secret=0.0):
-        self.secret = secret
+    def __init__(self, answer=0.0):
+        self.secret = answer
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -79,7 +79,7 @@ gym.register("Secretive-v0", Secretive)
 
 def secretive_text(secret, effort=50):
     return text_of(
-        env={"id": "Secretive-v0", "kwargs": {"secret": secret}},
+        env={"id": "Secretive-v0", "kwargs": {"answer": secret}},
         contracts={"push": {"force": numbers(2, -0.5, 0.5)}},
         shown=[
             {"ref": "x", "key": "state", "slice": "0:1"},

@@ -1,0 +1,1 @@
+"""One evaluation over HTTP, for a participant that must not share our process."""
