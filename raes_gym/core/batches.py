@@ -73,10 +73,8 @@ def take(space: Space, batch: Any, rows: Indices) -> Any:
 def blank(space: Space, count: int) -> Any:
     """A batch to `put` rows into."""
 
-    def blank_leaf(leaf: Any) -> Any:
-        return (
-            np.zeros((count, *leaf.shape), leaf.dtype) if isinstance(leaf, ARRAY_SPACES) else [None] * count
-        )
+    def blank_leaf(leaf: Space) -> Any:
+        return create_empty_array(leaf, count) if isinstance(leaf, ARRAY_SPACES) else [None] * count
 
     return map_leaves(blank_leaf, space)
 

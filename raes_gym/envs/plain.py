@@ -11,7 +11,7 @@ from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, map_leaves, stac
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.envs.simulator import Opened, Stepped
 from raes_gym.episodes.recipe import step_seconds_of
-from raes_gym.wrappers.faults import CALM, instability_counters, misfit, mujoco_part
+from raes_gym.wrappers.faults import instability_counters, misfit, mujoco_part
 
 
 class PlainSimulator:
@@ -52,7 +52,7 @@ class PlainSimulator:
                 faults[row] = error
                 results.append((self._last[slot], 0.0, False, False, {}))
             else:
-                if (counters := self._counters[slot]) is not None and counters.tobytes() != CALM:
+                if any(self._counters[slot]):
                     faults[row] = None
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         flags = np.array(terminated, bool), np.array(truncated, bool)

@@ -15,6 +15,7 @@ from raes_gym.core.endings import Ending, success_in
 from raes_gym.core.errors import RaesGymError
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
+from raes_gym.envs.plain import PlainSimulator
 from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
@@ -22,7 +23,7 @@ from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.evaluation.rebuild import NotReplayable, rebuild
 from raes_gym.runs.part import Part
-from raes_gym.wrappers.faults import CALM, describe, instability_counters
+from raes_gym.wrappers.faults import describe, instability_counters
 from raes_gym.wrappers.single import RaesWrapper
 
 
@@ -57,6 +58,9 @@ class Replayer:
             self._make = (
                 EnvSource.of(env, overrides).env if env else lambda: rebuild(self._task.env, **overrides)
             )
+        # A shard's envs were new, so new ones also repeat whatever state the recipe does not know of.
+        is_plain_shard = part.shard is not None and part.header.provenance.engine == PlainSimulator.engine
+        self._has_env_per_slot = self._task.env.keeps_state or is_plain_shard
         self._envs: dict[int, Env] = {}
         self._generators: dict[int, Any] = {}  # as each slot's last replayed episode left it
         self.env = self._env_of(0)
@@ -88,7 +92,10 @@ class Replayer:
     def play(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
         """Yields each packed observation while `self.env` is there. Raises `Diverged` or `NotReplayable`."""
         entry = episode.entry
-        self.env = env = self._env_of(entry.slot if self._task.env.keeps_state else 0)
+        self.env = env = self._env_of(entry.slot if self._has_env_per_slot else 0)
+        if entry.ending == Ending.SIMULATOR_FAULT and entry.steps == 0 and entry.unapplied_action is None:
+            yield from self._fail_to_reset(episode)
+            return
         if entry.options == UNSTORABLE:
             raise NotReplayable("The options given to reset() could not be stored.")
         left = self._generators.pop(entry.slot, None)
@@ -116,6 +123,16 @@ class Replayer:
         if hasher.digest() != entry.observations_digest:
             raise Diverged(episode, None, "an observation is another; the run kept only their digest")
         self._generators[entry.slot] = env.unwrapped.np_random
+
+    def _fail_to_reset(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
+        """A trial whose reset raised holds only a blank observation."""
+        try:
+            self._task.codecs[OBSERVATIONS].pack(self.env.reset(seed=episode.seed)[0], {})
+        except Exception:  # the fault, again
+            blank = next(iter(episode.pieces(OBSERVATIONS)))
+            yield bytes(raw_bytes(blank.packed)), dict(blank.texts)
+        else:
+            raise Diverged(episode, 0, "the recorded fault did not happen")
 
     def _steps(self, episode: Episode, env: Env) -> Iterator[Any]:
         entry, step = episode.entry, 0
@@ -149,7 +166,7 @@ class Replayer:
                 self._task.codecs[OBSERVATIONS].pack(env.step(convert(episode.unapplied_action))[0], {})
             except Exception:  # the fault, again
                 return
-            if counters is None or counters.tobytes() == CALM:
+            if not any(counters):
                 raise Diverged(episode, step + 1, "the recorded fault did not happen")
 
     def _env_of(self, slot: int) -> Env:

@@ -57,9 +57,8 @@ class Part:
             return batches
         table = pa.Table.from_batches(batches, EPISODE_SCHEMA).combine_chunks()
         trials = table["trial"].to_numpy()
-        return iter(
-            (table if (trials[1:] > trials[:-1]).all() else table.take(trials.argsort())).to_batches()
-        )
+        ordered = table if (trials[1:] > trials[:-1]).all() else table.take(trials.argsort())
+        return iter(list(ordered.to_batches()))
 
     def entries(self) -> Iterator[Entry]:
         for batch in self.batches():

@@ -24,7 +24,7 @@ HEADER, SEAL = "header.json", "seal.json"
 
 @dataclasses.dataclass(frozen=True)
 class Destination:
-    """Where a recorder will write. Making one touches nothing, as `check_env` builds envs that it never steps."""
+    """Where a recorder will write. Making one touches nothing: `check_env` builds envs it never steps."""
 
     store: LocalStore
     keep: Keep

@@ -16,7 +16,7 @@ from raes_gym.runs.tables import check_batch, rows_of, track_schema
 
 @dataclass(frozen=True)
 class Stream:
-    """`key` names the file in messages. Unless it is `sealed`, it may be absent or end in the middle of a batch."""
+    """`key` names the file in messages. Unless `sealed`, it may be absent or end within a batch."""
 
     key: str
     path: Path
@@ -24,7 +24,7 @@ class Stream:
     sealed: bool
 
     def batches(self, *, mapped: bool = False) -> Iterator[pa.RecordBatch]:
-        """Checked batches, read one at a time; or, if `mapped`, views of the file that cost nothing until used."""
+        """Checked batches, read one at a time; or, if `mapped`, views that cost nothing until used."""
         if not self.path.is_file():
             if self.sealed:
                 raise DamagedRun(f"{self.key} is missing.")

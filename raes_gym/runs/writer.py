@@ -66,7 +66,7 @@ class PartWriter:
 
 
 class _Stream:
-    """An Arrow IPC stream that is hashed as it is written. Unbuffered, so a forked child has nothing to flush."""
+    """An Arrow IPC stream, hashed as it is written. Unbuffered, so a forked child has nothing to flush."""
 
     def __init__(self, path: Path, schema: pa.Schema) -> None:
         self.schema = schema

@@ -1,10 +1,10 @@
 """Simulator faults. An unstable MuJoCo silently starts over, and its env reports a normal step."""
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
-from numpy.typing import NDArray
 
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
@@ -36,18 +36,15 @@ def mujoco_part(env: gym.Env[Any, Any], name: str) -> Any:
     return part if mujoco and isinstance(part, mujoco.MjModel | mujoco.MjData) else None
 
 
-def instability_counters(env: gym.Env[Any, Any]) -> NDArray[Any] | None:
-    """A live view of the warnings for a bad position, velocity or acceleration. Clears them after a reset.
+def instability_counters(env: gym.Env[Any, Any]) -> Sequence[int]:
+    """Live counts of bad positions, velocities and accelerations. Call after each reset; it clears them.
 
     The self-reset zeroes the counters before it adds one, so only "not zero" shows a repeat.
     """
     data = mujoco_part(env, "data")
     if data is None:
-        return None
+        return 0, 0, 0
     first = int(sys.modules["mujoco"].mjtWarning.mjWARN_BADQPOS)
-    counters: NDArray[Any] = data.warning.number[first : first + 3]
+    counters = data.warning.number[first : first + 3]
     counters[:] = 0
-    return counters
-
-
-CALM = bytes(12)  # `counters.tobytes()` while all is well; several times faster than `counters.any()`
+    return memoryview(counters)  # much quicker to read than the array

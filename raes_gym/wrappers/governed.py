@@ -100,6 +100,7 @@ class GovernedLoop(EnvLoop):
         self, env: gym.Env[Any, Any], task: Task, open_recorder: Callable[[], Recorder], recent: Recent
     ) -> None:
         super().__init__(env, task, open_recorder)
+        self.lane.capacity = 0  # each step is read back at once
         self._recent = recent
         self._simulation = LoopSimulation(self, recent.last_episode)
         self.plane = self._plane_after(())

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
+from numpy import ndarray
 
 from raes_gym.core.codec import refusal
 from raes_gym.core.endings import Ending, Outcome, outcome_of_step, success_in
@@ -17,16 +19,17 @@ from raes_gym.episodes.entry import options_to_text
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.wrappers.faults import (
-    CALM,
     UNSTABLE,
     cut_by_failed_reset,
     describe,
     instability_counters,
     misfit,
 )
+from raes_gym.wrappers.lane import Lane
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
+_INTEGERS = (int, np.int64)
 _pack_key = struct.Struct("<q").pack
 _pack_reward = struct.Struct("<d").pack
 
@@ -46,7 +49,8 @@ class EnvLoop:
         self.rules = task.rules if task.bounds else None
         self.ledger = self.rules.ledger(1) if self.rules else None
         self.running = False
-        self.steps = 0
+        self.lane = Lane(task)
+        self._logged = 0  # steps, apart from those still in the lane
         self._open_recorder = open_recorder
         self._max_steps = max_steps
         self._observations, self._actions = task.codecs[OBSERVATIONS], task.codecs[ACTIONS]
@@ -56,8 +60,13 @@ class EnvLoop:
     def recorder(self) -> Recorder:
         return self._open_recorder()
 
+    @property
+    def steps(self) -> int:
+        return self._logged + len(self.lane.actions)
+
     def flush(self) -> None:
         if "recorder" in vars(self):
+            self._empty_lane()
             self.recorder.flush()
 
     def close(self) -> None:
@@ -89,58 +98,129 @@ class EnvLoop:
         self._counters = instability_counters(self.env)
         infos = recorder.pack_infos([info], texts) if self._notes_infos else None
         recorder.log(self._key, observed, None, infos, texts)
-        self._last, self.steps, self.running = (observed, texts), 0, True
+        self._last, self._logged, self.running = (observed, texts), 0, True
+        self._open_lane()
         if self.ledger is None:
             return observation, info
         self.ledger.open(0)
         return self.ledger.observe(0, observation), self._visible(info)
 
     def step(self, action: Any) -> Step:
+        lane = self.lane
+        if not lane.room:
+            return self._checked_step(action)
+        if lane.continuous:
+            if not (
+                type(action) is ndarray
+                and action.dtype is lane.action_dtype
+                and action.shape == lane.action_shape
+            ):
+                return self._checked_step(action)
+            noted: Any = action.tobytes()
+            top = noted[lane.top_bytes]
+            if 0x7F in top or 0xFF in top:
+                return self._checked_step(action)
+        elif type(action) not in _INTEGERS or (noted := int(action)) not in lane.choices:
+            return self._checked_step(action)
+        try:
+            result = observation, reward, terminated, truncated, _ = self.env.step(action)
+        except Exception as error:
+            self._end_by_exception(error, self._packed(noted), {})
+            raise
+        counters = self._counters
+        if (
+            type(observation) is ndarray
+            and observation.dtype is lane.observation_dtype
+            and observation.shape == lane.observation_shape
+            and isinstance(reward, float)
+            and not (terminated or truncated or counters[0] or counters[1] or counters[2])
+        ):
+            lane.observations.append(observation.tobytes())
+            lane.rewards.append(reward)
+            lane.actions.append(noted)
+            lane.room -= 1
+            return result
+        return self._settle(result, self._packed(noted), {})
+
+    def end(self, outcome: Outcome) -> None:
+        """End the running episode, if there is one."""
+        if self.running:
+            self._empty_lane()
+            self.running, self.lane.room = False, 0
+            self.recorder.end(0, outcome, self.ledger.used(0) if self.ledger else None)
+
+    def _checked_step(self, action: Any) -> Step:
         if not self.running:
             raise EpisodeNotRunning("No episode is running. Call reset() first, and again after each ending.")
-        recorder, ledger = self.recorder, self.ledger
-        recorder.pace()
+        self.recorder.pace()
         texts: Texts = {}
         try:
             acted = self._actions.pack(action, texts)
         except MALFORMED as error:
             raise refusal(error) from None
-        if ledger is not None:
+        if (ledger := self.ledger) is not None:
             assert self.rules
             ledger.check(0, action)
             if overspent := ledger.charge(0, action):
                 return self._end_unmoved(Outcome(Ending.BUDGET_EXHAUSTED, budget=overspent[0]), acted, texts)
             action = self.rules.to_simulator(action)
+        elif self.lane.capacity:
+            self._empty_lane()
+            self.lane.expect(action)
         try:
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            try:
-                observed, paid = self._observations.pack(observation, texts), _pack_reward(reward)
-            except (*MALFORMED, struct.error) as error:
-                raise misfit(error) from error
+            result = self.env.step(action)
         except Exception as error:
-            self._end_unmoved(Outcome(Ending.SIMULATOR_FAULT, detail=describe(error)), acted, texts)
+            self._end_by_exception(error, acted, texts)
             raise
-        if self._counters is not None and self._counters.tobytes() != CALM:
+        return self._settle(result, acted, texts)
+
+    def _settle(self, result: Step, acted: bytes, texts: Texts) -> Step:
+        """Note what the env returned, end the episode if that is due, and apply the view."""
+        try:
+            observation, reward, terminated, truncated, info = result
+            observed, paid = self._observations.pack(observation, texts), _pack_reward(reward)
+        except (*MALFORMED, struct.error) as error:
+            self._end_by_exception(error, acted, texts)
+            raise misfit(error) from error
+        if any(self._counters):
             return self._end_unmoved(Outcome(Ending.SIMULATOR_FAULT, detail=UNSTABLE), acted, texts)
+        recorder, ledger = self.recorder, self.ledger
+        if self.lane.actions:
+            self._empty_lane()
         infos = recorder.pack_infos([info], texts) if self._notes_infos else None
         recorder.log(self._key, observed, acted + paid, infos, texts)
         self._last = observed, texts
-        self.steps += 1
+        self._logged += 1
         spent = None if ledger is None else ledger.spent(0).get(0)
-        if terminated or truncated or spent or self.steps == self._max_steps:
+        if terminated or truncated or spent or self._logged == self._max_steps:
             self.end(outcome_of_step(bool(terminated), bool(truncated), spent, success_in(info)))
             truncated = truncated if terminated or truncated else True
+        elif self.lane.capacity:
+            self._open_lane()
         if ledger is None:
             return observation, reward, terminated, truncated, info
         assert self.rules
         reward = reward if self.rules.shows_reward else 0.0
         return ledger.observe(0, observation), reward, terminated, truncated, self._visible(info)
 
-    def end(self, outcome: Outcome) -> None:
-        """End the running episode, if there is one."""
-        if self.running:
-            self.running = False
-            self.recorder.end(0, outcome, self.ledger.used(0) if self.ledger else None)
+    def _open_lane(self) -> None:
+        capacity = self.lane.capacity
+        self.lane.room = min(capacity, self._max_steps - self._logged - 1) if self._max_steps else capacity
+
+    def _empty_lane(self) -> None:
+        lane = self.lane
+        if count := len(lane.actions):
+            self._last = lane.observations[count - 1], {}
+            self.recorder.log(self._key * count, *lane.drain(), None, {})
+            self._logged += count
+
+    def _packed(self, noted: Any) -> bytes:
+        lane = self.lane
+        action = np.ndarray(lane.action_shape, lane.action_dtype, noted) if lane.continuous else noted
+        return self._actions.pack(action, {})
+
+    def _end_by_exception(self, error: Exception, acted: bytes, texts: Texts) -> None:
+        self._end_unmoved(Outcome(Ending.SIMULATOR_FAULT, detail=describe(error)), acted, texts)
 
     def _end_unmoved(self, outcome: Outcome, acted: bytes, texts: Texts) -> Step:
         self.end(outcome._replace(unapplied_action=self._actions.to_text(acted, texts)))

@@ -127,4 +127,5 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             raise EpisodeNotRunning(
                 "Only a running episode offers a decision. Call reset(), or ask last_episode for one."
             )
+        self.loop.flush()
         return self._recent.so_far(self.loop.recorder)

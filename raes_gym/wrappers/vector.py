@@ -30,7 +30,7 @@ Vector = VectorEnv[Any, Any, Any]
 class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
     """Records each slot's episodes into the run directory `record`, and changes nothing that passes through.
 
-    It sees only what `envs` returns. So it applies no bounds and cannot notice MuJoCo's self-reset, both of
+    It sees only what `envs` returns. So it applies no bounds and misses MuJoCo's self-reset, both of
     which `make_vec` does, and its episodes replay only where `envs` is Gymnasium's Sync or Async env.
     `keep` and `info_keys` are as in `RaesWrapper`.
     """

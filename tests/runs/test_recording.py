@@ -223,6 +223,7 @@ env.reset(seed=0)
 if not (child := os.fork()):
     try:
         env.step(0)
+        env.reset()
     except raes_gym.RaesGymError as error:
         print(error)
     sys.exit()
