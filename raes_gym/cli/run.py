@@ -1,10 +1,14 @@
 """`raes-gym run`."""
 
+import ast
+import contextlib
+import json
+import sys
 from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, progress_bar, say
+from raes_gym.cli.terminal import AsJson, say
 from raes_gym.core.errors import IncompleteRun, InputError
 
 EnvKwargs = Annotated[
@@ -18,14 +22,14 @@ def run(
         list[str],
         typer.Argument(
             metavar="ENV...",
-            help="Gymnasium ids, scenario files, module:function, suite files, or the suites mujoco-v5 and arm.",
+            help="Gymnasium ids, scenario files, module:function, suite files, mujoco-v5 or arm.",
         ),
     ],
     policy: Annotated[
         str | None, typer.Option(help="random, expert, module:name, file.py:name, or an SB3 .zip.")
     ] = None,
-    episodes: Annotated[int, typer.Option(help="Of each task.")] = 100,
-    seed: int = 0,
+    episodes: Annotated[int | None, typer.Option(help="Of each task: 100, unless a suite file says.")] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the seeds of all episodes.")] = 0,
     out: Annotated[
         str | None,
         typer.Option(metavar="DIR", help="A directory or s3://bucket/prefix. Without it, no run is kept."),
@@ -64,10 +68,13 @@ def run(
     from raes_gym.api.evaluate import evaluate
     from raes_gym.api.run import open_run
     from raes_gym.cli.show import print_run
+    from raes_gym.cli.watching import watching
+    from raes_gym.evaluation.driver import what_remains
     from raes_gym.evaluation.naming import env_named
 
     try:
-        with progress_bar("Evaluating", None) as advance:
+        # What a policy or env prints must not mix with the result.
+        with contextlib.redirect_stdout(sys.stderr), watching() as watcher:
             finished = evaluate(
                 [env_named(each) for each in envs],
                 _policy(policy, vecnormalize, stochastic),
@@ -85,12 +92,17 @@ def run(
                 on=on,
                 resume=resume,
                 retry_unknown=retry_unknown,
+                watcher=watcher,
             )
-    except IncompleteRun as error:
-        if out:
-            print_run(open_run(out), as_json)
-        say(error, error=True)
-        raise typer.Exit(1) from None
+    except (IncompleteRun, KeyboardInterrupt) as error:
+        if out is None or not (watcher.began or isinstance(error, IncompleteRun)):
+            say(str(error) or "Stopped.", error=True)
+            raise typer.Exit(1) from None
+        finished = open_run(out)
+        if finished.unsealed:
+            print_run(finished, as_json)
+            say(str(error) or what_remains(finished), error=True)
+            raise typer.Exit(1) from None
     print_run(finished, as_json)
 
 
@@ -106,9 +118,6 @@ def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any
 
 def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:
     """Values are Python or JSON literals, as in 0.5, (1, 2), False and false. Anything else is text."""
-    import ast
-    import json
-
     arguments = {}
     for pair in pairs or ():
         key, equals, text = (part.strip() for part in pair.partition("="))

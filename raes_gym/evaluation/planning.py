@@ -1,4 +1,4 @@
-"""From an env and some numbers to the tasks of a request. Nothing here depends on where they will be played."""
+"""From an env and some numbers to the tasks of a request. Nothing here depends on where they are played."""
 
 import math
 import numbers
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.endings import SECONDS
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.source import EnvSource
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.quarantine import quarantined, refuse_quarantined
 from raes_gym.runs.recording import check_keep
 from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
+from raes_gym.wrappers.faults import describe
 from raes_gym.wrappers.single import RaesWrapper, task_of
 
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
@@ -31,7 +32,13 @@ class Described(NamedTuple):
 def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> Described:
     """Builds the env once, to see its spaces and wrappers."""
     refuse_quarantined(source.kwargs)
-    with source.env() as env:
+    try:
+        env = source.env()
+    except RaesGymError:
+        raise
+    except Exception as error:
+        raise InputError(f"Making the env raised {describe(error)}") from error
+    with env:
         if isinstance(env, RaesWrapper):
             raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
         task = task_of(env, source.scenario, info_keys)
@@ -40,7 +47,7 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> Described:
 
 
 def _without_quarantined(recipe: Recipe, source: EnvSource) -> Recipe:
-    """What a registration or a factory sets is not the caller's to remove, so it is left out of the request."""
+    """What a registration or a factory sets is not the caller's to remove, so the request omits it."""
     registered = source.origin.kwargs if isinstance(source.origin, EnvSpec) else {}
     kwargs = recipe.kwargs and {
         key: value for key, value in recipe.kwargs.items() if key not in registered or _is_clean({key: value})
@@ -117,7 +124,7 @@ def plan_request(
         raise InputError(f"fault_return must be a finite number, not {fault_return!r}.")
     request = Request(
         tasks=tasks,
-        seed=whole_number("seed", seed, 0),
+        seed=whole_number("seed", seed, 0, 2**128 - 1),
         policy=policy,
         width=width,
         fault_return=None if fault_return is None else float(fault_return),
@@ -133,6 +140,6 @@ def plan_request(
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        span = f"from {least}" + (f" to {most:,}" if most < 2**63 - 1 else " and below 2**63")
+        span = f"from {least}" + (f" to {most:,}" if most < 2**32 else f" and below 2**{most.bit_length()}")
         raise InputError(f"{name} must be a whole number {span}, not {value!r:.80}.")
     return int(value)

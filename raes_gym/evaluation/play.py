@@ -13,6 +13,7 @@ from raes_gym.core.errors import ActionRefused
 from raes_gym.core.leaves import Texts
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import OBSERVATIONS
+from raes_gym.evaluation.ambient import seed_globals
 from raes_gym.evaluation.policies import Participant
 from raes_gym.runs.request import Trial
 from raes_gym.wrappers.faults import describe
@@ -20,9 +21,10 @@ from raes_gym.wrappers.loop import EnvLoop
 
 
 def play_in_turn(loop: EnvLoop, participant: Participant, trials: Iterable[Trial]) -> None:
-    act, start = participant.act, getattr(participant.policy, "reset", None)
-    ledger = loop.ledger if participant.takes_masks else None
+    act, start = participant.act, participant.reset
+    masks = participant.mask_source(loop.ledger, [loop.env])
     for trial in trials:
+        seed_globals(trial.policy_seed)
         try:
             observation, _ = loop.reset(trial.seed, trial=trial.number)
         except Exception as error:
@@ -32,7 +34,7 @@ def play_in_turn(loop: EnvLoop, participant: Participant, trials: Iterable[Trial
             if start:
                 start(trial.policy_seed)
             while loop.running:
-                action = act(observation, action_masks=ledger.action_masks(0)) if ledger else act(observation)
+                action = act(observation, action_masks=masks(0)) if masks else act(observation)
                 observation = _step(loop, action)
         except Exception as error:
             loop.end(participant_fault(error))

@@ -1,4 +1,4 @@
-"""Plays trials side by side for a batched policy: row r plays trials r, r + width, r + 2 * width and so on."""
+"""Plays trials side by side for a batched policy: row r plays trials r, r + width, and so on."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from raes_gym.core.errors import ActionRefused
 from raes_gym.envs.plain import PlainSimulator
 from raes_gym.envs.slots import Slots
 from raes_gym.episodes.task import ACTIONS
+from raes_gym.evaluation.ambient import seed_globals
 from raes_gym.evaluation.play import invalid_action, participant_fault, record_failed_reset
 from raes_gym.evaluation.policies import Participant
 from raes_gym.runs.request import Trial
@@ -20,6 +21,7 @@ from raes_gym.wrappers.faults import describe
 
 def play_side_by_side(slots: Slots, participant: Participant, trials: Sequence[Trial]) -> None:
     """`slots` has a slot for each row that gets a trial. Other rows, and those that are done, are padding."""
+    seed_globals(trials[0].policy_seed)
     _Rows(slots, participant, trials).play()
 
 
@@ -29,8 +31,9 @@ class _Rows:
         self._trials = trials
         self._width = participant.width
         self._act = participant.act
-        self._reset_rows = getattr(participant.policy, "reset_rows", None)
-        self._ledger = slots.ledger if participant.takes_masks else None
+        self._reset_rows = participant.reset
+        envs = slots.simulator.envs if isinstance(slots.simulator, PlainSimulator) else []
+        self._masks = participant.mask_source(slots.ledger, envs)
         self._space = slots.task.codecs[ACTIONS].space
         self._next = np.arange(len(slots.running))  # the place in `trials` of each slot's next one
         self._padding = list(range(len(slots.running), self._width))
@@ -68,7 +71,7 @@ class _Rows:
         return bool(running.any())
 
     def _reset(self, trials: dict[int, Trial]) -> None:
-        # A failure does not name its slot. The engine's resets can be repeated one by one; an env's may have effects.
+        # A failure names no slot. The engine's resets can be repeated one by one; an env's may have effects.
         if len(trials) == 1 or not isinstance(self._slots.simulator, PlainSimulator):
             numbers, seeds, _ = zip(*trials.values(), strict=True)
             try:
@@ -84,12 +87,12 @@ class _Rows:
 
     def _decide(self, shown: Indices) -> Any:
         observations = self._slots.observe(shown)
-        if self._ledger:
-            return self._act(observations, action_masks=self._ledger.action_masks(shown))
+        if self._masks:
+            return self._act(observations, action_masks=self._masks(shown))
         return self._act(observations)
 
     def _blame(self, active: Indices, error: Exception) -> None:
-        """End the episodes whose observation alone makes the policy raise; if none can be named, all that run.
+        """End the episodes whose observation alone makes the policy raise; if none does, all that run.
 
         A policy with state is not asked again, as the call that raised may have advanced it.
         """

@@ -1,23 +1,25 @@
 """What a caller gives as a policy, with its identity and the way that it is called."""
 
-import contextlib
 import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_from_json
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.arm.experts import expert_for
-from raes_gym.envs.source import MAX_SLOTS
-from raes_gym.episodes.task import Task
+from raes_gym.envs.source import MAX_SLOTS, Env
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.naming import object_named
 from raes_gym.evaluation.random_policy import RandomPolicy
 from raes_gym.evaluation.sb3 import SB3Policy
+from raes_gym.scenarios.ledger import Ledger
 
 DEFAULT_WIDTH = 64
 MASKS = "action_masks"
@@ -32,13 +34,25 @@ class Participant:
     batched: bool
     width: int
 
-    @property
-    def takes_masks(self) -> bool:
+    def mask_source(self, ledger: Ledger | None, envs: Sequence[Env]) -> Callable[[Any], Any] | None:
+        """Gives the masks of one slot or several, if the policy takes any: the scenario's or the env's."""
         function = self.policy.forward if _is_torch_module(self.policy) else self.policy
         try:
-            return MASKS in inspect.signature(function).parameters
+            if MASKS not in inspect.signature(function).parameters:
+                return None
         except ValueError:  # a builtin
-            return False
+            return None
+        if ledger:
+            return ledger.action_masks
+        if not (envs and envs[0].has_wrapper_attr(MASKS)):
+            return None
+        own = [env.get_wrapper_attr(MASKS) for env in envs]
+        return lambda at: np.array([own[slot]() for slot in at] if self.batched else own[at](), bool)
+
+    @property
+    def reset(self) -> Callable[..., None] | None:
+        """`reset_rows(rows, seeds)` of a batched policy, `reset(seed)` of another, or None."""
+        return getattr(self.policy, "reset_rows" if self.batched else "reset", None)
 
     @property
     def act(self) -> Callable[..., Any]:
@@ -70,6 +84,9 @@ def participant_of(policy: Any, task: Task, policy_id: str | None) -> Participan
     """`policy` comes from `load_policy`."""
     if isinstance(policy, str):
         policy = _built_in(policy, task)
+    if isinstance(policy, SB3Policy):
+        seen = task.rules.observation_space if task.bounds else task.codecs[OBSERVATIONS].space
+        policy.check_spaces(seen, task.codecs[ACTIONS].space)
     batched = bool(getattr(policy, "batched", False))
     width = getattr(policy, "width", DEFAULT_WIDTH) if batched else 1
     if not isinstance(width, int) or not 1 <= width <= MAX_SLOTS:
@@ -124,18 +141,3 @@ def _numpy_calls(module: Any) -> Callable[..., Any]:
         return action.cpu().numpy() if isinstance(action, torch.Tensor) else action
 
     return act
-
-
-@contextlib.contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """A network's bits can depend on the number of threads, which must not differ from worker to worker."""
-    torch = sys.modules.get("torch")
-    if torch is None:
-        yield
-        return
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

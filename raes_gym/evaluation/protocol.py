@@ -1,7 +1,7 @@
 """The write-once protocol of an evaluation: request, start marker, data, result, manifest.
 
-Each record is created once and never changed, so what a shard went through can be read off the store: a result
-means finished, a start marker alone means unknown, and neither means that nothing was played.
+Each record is created once and never changed, so what a shard went through can be read off the store:
+a result means finished, a start marker alone means unknown, and neither means that nothing was played.
 """
 
 import re
@@ -25,7 +25,7 @@ from raes_gym.runs.writer import PartWriter, file_name
 
 @dataclass(frozen=True)
 class Admitted:
-    """A request that stands in a store. `vouched`: it was there before, and the caller answers for its policy."""
+    """A request that stands in a store. `vouched`: it stood before, and the caller answers for its code."""
 
     store: Store
     file: RunFile
@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
 
 
 def admit(store: Store, request: Request, unpinned: str | None = None, *, resume: bool = False) -> Admitted:
-    """Create the run, or join the same request. `unpinned` says what the request cannot identify, if anything."""
+    """Create the run, or join the same request. `unpinned` names what the request cannot identify."""
     wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None)
     found = documents.open_or_create(store, wanted)
     if found.request is None:
@@ -57,8 +57,8 @@ def admit(store: Store, request: Request, unpinned: str | None = None, *, resume
     vouched = found.nonce != wanted.nonce
     if vouched and not resume:
         raise InputError(
-            f"{store} already holds this request, but {unpinned or 'its policy or env'} may have changed since: "
-            "nothing pins its identity. Choose a new directory; or, if it is the same, vouch for that with "
+            f"{store} already holds this request, but {unpinned or 'its policy or env'} may have changed "
+            "since: nothing pins its identity. Choose a new directory; or vouch that it is the same with "
             "--resume (resume=True). A policy_id pins a policy."
         )
     return Admitted(store, found, vouched)
@@ -101,7 +101,7 @@ def is_open(admitted: Admitted, attempt: Attempt) -> bool:
     store = admitted.store
     if store.read(RUN_KEY) != documents.encode(admitted.file):
         raise StorageError(
-            f"A worker does not find the run at {store}. Give a bucket, or a directory that all workers share."
+            f"A worker does not find the run at {store}. Give a bucket, or a directory that all share."
         )
     keys = documents.start_key(*attempt), documents.result_key(attempt.shard)
     return all(store.read(key) is None for key in keys)
@@ -119,7 +119,7 @@ def claim(admitted: Admitted, attempt: Attempt) -> bool:
 def publishing(
     admitted: Admitted, attempt: Attempt, provenance: Provenance, slots: int = 1
 ) -> Iterator[Recorder]:
-    """A recorder for the trials of a claimed shard, which are published if the block ends without an exception."""
+    """A recorder for a claimed shard's trials, which are published unless the block raises."""
     request, store = admitted.request, admitted.store
     shard = request.shard(attempt.shard)
     header = Header(task=request.tasks[shard.task].task, keep=request.keep, provenance=provenance)

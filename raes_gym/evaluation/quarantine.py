@@ -1,7 +1,7 @@
 """Keeps placement, wall-clock timing, credentials and host paths out of a request.
 
-They would give one benchmark another identity on each machine, and publish secrets with its results. The rules are
-narrow, so that `time_limit`, `goal_region`, `path_length` and `keyframe` pass.
+They would give one benchmark another identity on each machine, and publish secrets with its results.
+The rules are narrow, so that `time_limit`, `goal_region`, `path_length` and `keyframe` pass.
 """
 
 import re

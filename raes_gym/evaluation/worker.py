@@ -1,21 +1,18 @@
-"""The one worker function. Every launcher calls `work`, and nothing else plays a trial."""
+"""The one worker function. Every launcher calls `work`, and nothing else plays a shard."""
 
 import contextlib
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cloudpickle
-
-from raes_gym.core.errors import InputError
 from raes_gym.envs.slots import Slots
 from raes_gym.envs.source import EnvSource
+from raes_gym.evaluation.ambient import borrowed_globals
 from raes_gym.evaluation.play import play_in_turn
 from raes_gym.evaluation.play_batched import play_side_by_side
-from raes_gym.evaluation.policies import Participant, one_torch_thread
+from raes_gym.evaluation.policies import Participant
 from raes_gym.evaluation.protocol import Admitted, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
-from raes_gym.wrappers.faults import describe, mujoco_part
+from raes_gym.wrappers.faults import mujoco_part
 from raes_gym.wrappers.loop import EnvLoop
 
 
@@ -28,35 +25,36 @@ class Job:
     participants: Sequence[Participant]
 
 
-def work(job: Job, attempt: Attempt, threads: int | None = None) -> None:
-    """Play and publish one shard, unless that attempt was ever started. `threads` is for the batched engine.
+def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
+    """Play and publish one shard. False if that attempt was ever started, or the shard has a result.
 
-    Each shard gets new envs, so nothing that an env remembers depends on where other shards ran. They are built
-    before the claim, so a failure to build them leaves the shard absent and not unknown.
+    Each shard gets new envs, so nothing that an env remembers depends on where other shards ran. They are
+    built before the claim, so a failure to build them leaves the shard absent and not unknown.
+    `threads` is for the batched engine.
     """
     admitted, request = job.admitted, job.admitted.request
     if not is_open(admitted, attempt):
-        return
+        return False
     shard = request.shard(attempt.shard)
-    planned, source, participant = (
-        each[shard.task] for each in (request.tasks, job.sources, job.participants)
-    )
-    task, trials = planned.task, [request.trial(number) for number in shard.trials]
+    source, participant = job.sources[shard.task], job.participants[shard.task]
+    task, max_steps = request.tasks[shard.task].task, request.tasks[shard.task].max_steps
+    trials = [request.trial(number) for number in shard.trials]
     if task.bounds:
-        _ = task.rules
-    with one_torch_thread():
+        _ = task.rules  # compiled before the claim too
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(borrowed_globals())
         if participant.batched:
-            with contextlib.closing(source.simulator(min(request.width, len(trials)), threads)) as simulator:
-                provenance = Provenance.here(simulator.engine, simulator.model)
-                if claim(admitted, attempt):
-                    with publishing(admitted, attempt, provenance, simulator.num_envs) as recorder:
-                        slots = Slots(simulator, task, lambda: recorder, planned.max_steps)
-                        play_side_by_side(slots, participant, trials)
+            slots = min(request.width, len(trials))
+            simulator = stack.enter_context(contextlib.closing(source.simulator(slots, threads)))
+            provenance = Provenance.here(simulator.engine, simulator.model)
         else:
-            with source.env() as env:
-                provenance = Provenance.here(model=mujoco_part(env, "model"))
-                if claim(admitted, attempt):
-                    with publishing(admitted, attempt, provenance) as recorder:
-                        play_in_turn(
-                            EnvLoop(env, task, lambda: recorder, planned.max_steps), participant, trials
-                        )
+            slots, env = 1, stack.enter_context(source.env())
+            provenance = Provenance.here(model=mujoco_part(env, "model"))
+        if not claim(admitted, attempt):
+            return False
+        with publishing(admitted, attempt, provenance, slots) as recorder:
+            if participant.batched:
+                play_side_by_side(Slots(simulator, task, lambda: recorder, max_steps), participant, trials)
+            else:
+                play_in_turn(EnvLoop(env, task, lambda: recorder, max_steps), participant, trials)
+    return True

@@ -22,7 +22,7 @@ Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
 class RunFile(Model):
-    """Marks a directory as a run. Creating it with a request admits an evaluation; without, it is a recording."""
+    """Marks a directory as a run. With a request, creating it admits an evaluation; else a recording."""
 
     format: Literal["raes-gym-run"] = "raes-gym-run"
     version: int = FORMAT_VERSION

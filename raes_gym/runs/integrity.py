@@ -1,5 +1,7 @@
-"""The integrity claim: every file is as sealed, every digest follows from the values, and nothing is missing."""
+"""The integrity claim: every file is as sealed, every digest follows from the values, none is missing."""
 
+import copy
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,12 +28,13 @@ def integrity_problems(run: StoredRun) -> Iterator[str]:
 
 
 def sealing_problems(run: StoredRun) -> Iterator[str]:
-    """What must keep an evaluation from its manifest: data that is not as published, or other trials than planned."""
+    """What bars a manifest: data that is not as published, or other trials than were planned."""
 
     def problems() -> Iterator[str]:
         assert run.request
         for open_part in run.part_openers():
-            part = open_part()
+            # A bucket keeps what it downloads until the store goes, so each part gets a store of its own.
+            part = dataclasses.replace(open_part(), store=copy.copy(run.store))
             for table in part.files:
                 part.check_file(table)
             yield from _trial_problems(part, run.request)
@@ -198,7 +201,7 @@ def _manifest_problems(run: StoredRun) -> Iterator[str]:
 
 
 def _attempt_keys(run: StoredRun, others: frozenset[str]) -> Iterator[str]:
-    """Those of `others` that attempts leave behind: start markers, and the data of one that published no result."""
+    """Those of `others` that attempts leave behind: start markers, and data that no result names."""
     try:
         manifest = run.manifest
     except DamagedRun:

@@ -92,7 +92,7 @@ class StoredRun:
 
     @cached_property
     def digest(self) -> str:
-        """The identity of the run's episodes. Writers race for their numbers, so their order does not count."""
+        """The identity of the run's episodes. Writers race for their numbers, so their order is ignored."""
         by_part = [_digests(part) for part in self.parts]
         return run_digest(itertools.chain(*by_part) if self.request else sorted(map(run_digest, by_part)))
 

@@ -52,7 +52,7 @@ class Request(Model):
 
     @cached_property
     def name(self) -> str:
-        """Starts each episode id. Participants see ids, so it leaves out the seed and the tasks' arguments."""
+        """Starts each episode id. Participants see ids, so it omits the seed and the tasks' arguments."""
         return json_checksum([self.policy, [(each.task.name, each.episodes) for each in self.tasks]])[:8]
 
     @property
@@ -70,7 +70,7 @@ class Request(Model):
         return Shard(number, task, range(start, min(start + size, self._first_trials[task + 1])))
 
     def trial(self, number: int) -> Trial:
-        """Seeds depend on the run's seed and the trial's place in its task alone. Neither gives the other away."""
+        """Its seeds depend on the run's seed and its place in its task. Neither gives the other away."""
         place = number - self._first_trials[bisect.bisect_right(self._first_trials, number) - 1]
         return Trial(number, self._seed("env", place), self._seed("policy", place))
 

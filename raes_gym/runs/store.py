@@ -28,13 +28,21 @@ class Store(Protocol):
         """A local file with the key's content. It need not exist if the key does not."""
 
     def create(self, key: str, content: bytes | Path) -> bool:
-        """Durably add a key, whole or not at all. False if it exists. A `Path` must lie in `scratch()`."""
+        """Durably add a key, whole or not at all. False if it exists.
+
+        A `Path` must lie in `scratch()`, and its key must follow from its content.
+        """
 
     def scratch(self) -> AbstractContextManager[Path]:
         """An empty local directory, removed afterwards."""
 
 
 MAX_DOCUMENT_BYTES = 2**26
+
+
+def check_document_size(key: str, size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
+        raise DamagedRun(f"{key} is larger than the {MAX_DOCUMENT_BYTES >> 20} MiB that a document may have.")
 
 
 class LocalStore:
@@ -56,10 +64,7 @@ class LocalStore:
         path = self.path(key)
         if not path.is_file():
             return None
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise DamagedRun(
-                f"{key} is larger than the {MAX_DOCUMENT_BYTES >> 20} MiB that a document may have."
-            )
+        check_document_size(key, path.stat().st_size)
         return path.read_bytes()
 
     def path(self, key: str) -> Path:
@@ -95,9 +100,16 @@ class TemporaryStore(LocalStore):
 
 
 def open_store(location: Location) -> Store:
-    if "://" in os.fspath(location):
-        raise InputError(f"Cannot keep a run at {location}. Give a directory.")
-    return LocalStore(location)
+    name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
+    if name.startswith("s3://"):
+        from raes_gym.runs.bucket import BucketStore
+
+        return BucketStore(name)
+    if not name or "://" in name or name.startswith("s3:/"):  # the last is what Path makes of a URL
+        raise InputError(
+            f"Cannot keep a run at {location!r}. Give a directory, or the text s3://BUCKET/PREFIX."
+        )
+    return LocalStore(name)
 
 
 def sync(path: Path) -> None:

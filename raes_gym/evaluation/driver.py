@@ -1,0 +1,130 @@
+"""Hands shards to a launcher's workers, and seals the run. It keeps no state that the store lacks."""
+
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol, TypeAlias
+
+from raes_gym.core.errors import IncompleteRun, RaesGymError
+from raes_gym.evaluation.protocol import Attempt, open_attempts, seal
+from raes_gym.evaluation.worker import Job
+from raes_gym.runs.reader import StoredRun
+from raes_gym.wrappers.faults import describe
+
+Reply: TypeAlias = Future[bool | RaesGymError]
+
+
+class Pool(Protocol):
+    """Workers. A reply holds what `work_remotely` returns, or raises if its worker was lost."""
+
+    @property
+    def size(self) -> int:
+        """How many shards it can play at once."""
+
+    def submit(self, attempt: Attempt) -> Reply: ...
+
+
+# Takes the job, the attempts that it will be given, and the number of workers that the caller asked for.
+Launcher: TypeAlias = Callable[[Job, list[Attempt], int | None], AbstractContextManager[Pool]]
+
+
+class Watcher:
+    """Is told how an evaluation goes."""
+
+    def progress(self, done: int, planned: int) -> None:
+        """`done` of the `planned` episodes are no longer waiting to be played."""
+
+    def stopping(self) -> None:
+        """Ctrl-C was pressed once."""
+
+
+def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool, watcher: Watcher) -> None:
+    """Returns once the run is sealed. Raises `IncompleteRun`, or KeyboardInterrupt after a Ctrl-C."""
+    attempts = open_attempts(job.admitted, retry_unknown=retry_unknown)
+    stop, loss = threading.Event(), None
+    if attempts:
+        with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop, watcher):
+            loss = _feed(job, pool, attempts, stop, watcher)
+    sealed = seal(job.admitted)
+    if stop.is_set():
+        raise KeyboardInterrupt
+    if not sealed:
+        raise IncompleteRun(what_remains(StoredRun(job.admitted.store), loss))
+
+
+def _feed(
+    job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, watcher: Watcher
+) -> BaseException | None:
+    """Returns why the last worker was lost, if any was."""
+    request = job.admitted.request
+    done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
+    waiting, running = deque(attempts), dict[Reply, Attempt]()
+    error, loss, losses_in_a_row = None, None, 0
+    while True:
+        watcher.progress(done, request.episodes)
+        # An env that kills every worker must not turn the whole run unknown.
+        gives_up = error or losses_in_a_row > pool.size + 1
+        while waiting and len(running) < pool.size and not (stop.is_set() or gives_up):
+            attempt = waiting.popleft()
+            running[pool.submit(attempt)] = attempt
+        if not running:
+            break
+        for reply in wait(running, return_when=FIRST_COMPLETED).done:
+            attempt = running.pop(reply)
+            if lost := reply.exception():
+                loss, losses_in_a_row = lost, losses_in_a_row + 1
+                waiting.appendleft(
+                    attempt
+                )  # safe: its start marker, if there is one, turns the next worker away
+            elif isinstance(result := reply.result(), RaesGymError):
+                error = error or result
+            else:
+                done += len(request.shard(attempt.shard).trials)
+                losses_in_a_row = 0 if result else losses_in_a_row
+    if error:
+        raise error
+    return loss
+
+
+@contextmanager
+def _gentle_interrupt(stop: threading.Event, watcher: Watcher) -> Iterator[None]:
+    """The first Ctrl-C sets `stop`, and the second raises as usual. A caller's handler is left alone."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+
+    def on_interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stop.set()
+        watcher.stopping()
+
+    signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def what_remains(run: StoredRun, loss: BaseException | None = None) -> str:
+    """Why an evaluation is not sealed, and what finishes it."""
+    assert run.request
+    finished, unknown, planned = len(run.finished_shards), run.unknown_shards, run.request.shard_count
+    text = f"{run.store} is incomplete: {finished} of {planned} shards have a result."
+    if loss:
+        text += f" A worker was lost ({describe(loss)})."
+    if finished + len(unknown) < planned or not unknown:
+        text += " The same command goes on with those that never started."
+    if unknown:
+        listed = ", ".join(map(str, unknown[:20])) + ", ..." * (len(unknown) > 20)
+        text += (
+            f" Unknown, as they started and have no result: shard{'s' * (len(unknown) > 1)} {listed}. "
+            "If another command is still playing them, it will seal the run. If not, add --retry-unknown "
+            "(retry_unknown=True) to play them again, which the manifest will disclose."
+        )
+    if run.file.nonce:
+        text += " Going on needs --resume (resume=True), as the policy or env has no pinned identity."
+    return text

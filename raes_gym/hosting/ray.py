@@ -1,0 +1,126 @@
+"""The Ray launcher: a task for each shard."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from raes_gym.core.errors import InputError, RaesGymError, needs_extra
+from raes_gym.evaluation.driver import Pool, Reply
+from raes_gym.evaluation.protocol import Attempt
+from raes_gym.evaluation.shipping import pack, work_remotely
+from raes_gym.evaluation.worker import Job
+
+
+@dataclass(frozen=True)
+class OnRay:
+    """What `on="ray"` stands for, with what each shard reserves.
+
+    It uses the cluster that this process is connected to, else the one at `address` or in RAY_ADDRESS, and
+    else a private one that lasts as long as the evaluation.
+    """
+
+    address: str | None = None
+    num_cpus: int = 1
+    num_gpus: float = 0
+
+    @contextlib.contextmanager
+    def __call__(self, job: Job, attempts: list[Attempt], workers: int | None) -> Iterator[Pool]:
+        payload = pack(job)
+        with self._connected(workers) as (ray, environment):
+            size = workers or max(int(ray.cluster_resources().get("CPU", 0) // self.num_cpus), 1)
+            # The driver offers a lost attempt again by itself, and counts the losses.
+            task = ray.remote(num_cpus=self.num_cpus, num_gpus=self.num_gpus, max_retries=0)(_work)
+            pool = _Tasks(size, task, (ray.put(payload), self.num_cpus, environment), {})
+            try:
+                yield pool
+            finally:
+                for reference in list(pool.running.values()):
+                    ray.cancel(reference, force=True)
+
+    @contextlib.contextmanager
+    def _connected(self, workers: int | None) -> Iterator[tuple[Any, dict[str, str]]]:
+        """Ray, and the variables that a task must set."""
+        address = self.address or os.environ.get("RAY_ADDRESS")
+        address = None if address == "local" else address
+        with _variables({} if address else _PRIVATE), needs_extra("ray"):
+            import ray
+        if ray.is_initialized():
+            yield ray, {}
+        elif address:
+            try:
+                ray.init(address=address)
+            except (ConnectionError, ValueError) as error:
+                raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+            with contextlib.ExitStack() as stack:
+                stack.callback(ray.shutdown)
+                yield ray, {}
+        else:
+            with private_cluster(workers and workers * self.num_cpus, self.num_gpus):
+                yield ray, {"HOME": str(Path.home())}
+
+
+# The second keeps it on the loopback address.
+_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextlib.contextmanager
+def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
+    """Starts Ray on this machine, on loopback alone, and yields its address.
+
+    Even with usage statistics off, Ray asks cloud metadata addresses which cloud it is in, unless its home
+    directory holds a cluster configuration. So it gets a home of its own.
+    """
+    with TemporaryDirectory(prefix="raes-gym-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        with _variables({**_PRIVATE, "HOME": home}):
+            import ray
+
+            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # also if it was imported earlier
+            context = ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=None if gpus else 0,
+                resources={"TPU": 0},
+                include_dashboard=False,
+                _node_ip_address="127.0.0.1",
+            )
+        try:
+            yield context.address_info["address"]
+        finally:
+            ray.shutdown()
+
+
+@contextlib.contextmanager
+def _variables(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@dataclass(frozen=True)
+class _Tasks:
+    size: int
+    task: Any
+    arguments: tuple[Any, ...]
+    running: dict[Reply, Any]
+
+    def submit(self, attempt: Attempt) -> Reply:
+        reference = self.task.remote(attempt, *self.arguments)
+        reply: Reply = reference.future()
+        self.running[reply] = reference
+        reply.add_done_callback(self.running.pop)
+        return reply
+
+
+def _work(attempt: Attempt, payload: bytes, threads: int, environment: dict[str, str]) -> bool | RaesGymError:
+    with _variables(environment):
+        return work_remotely(payload, attempt, threads)
