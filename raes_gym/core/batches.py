@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from numpy.typing import NDArray
 
 Space: TypeAlias = spaces.Space[Any]
