@@ -53,8 +53,8 @@ class SB3Policy:
         ):
             if not _alike(ours, theirs):
                 raise InputError(
-                    f"The model's {name} are in {ours}, but this env's are in {theirs}. Evaluate it on the "
-                    "env or scenario that it was trained on, with the same arguments and wrappers."
+                    f"The model's {name} are {_outline(ours)}, but this env's are {_outline(theirs)}. "
+                    "Give the env or scenario that it was trained on, with the same arguments and wrappers."
                 )
 
     def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
@@ -82,4 +82,12 @@ def _alike(ours: Space, theirs: Space) -> bool:
     """Bounds may differ, and so may the order of an image's axes, which SB3 sees to."""
     if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):
         return set(ours) == set(theirs) and all(_alike(ours[key], theirs[key]) for key in ours)
+    if isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box):
+        return sorted(ours.shape) == sorted(theirs.shape)
     return isinstance(theirs, type(ours)) and spaces.flatdim(ours) == spaces.flatdim(theirs)
+
+
+def _outline(space: Space) -> str:
+    if isinstance(space, spaces.Dict):
+        return "{" + ", ".join(f"{key}: {_outline(part)}" for key, part in space.items()) + "}"
+    return f"a Box of shape {space.shape}" if isinstance(space, spaces.Box) else str(space)

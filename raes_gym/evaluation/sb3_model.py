@@ -124,8 +124,11 @@ def _load_model(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _refuse_to_guess(name: str, settings: Mapping[str, Any], path: Path | None) -> None:
-    if beside := path and next(_normaliser_files(path), None):
-        sign = f"has a normaliser beside it, {beside}"
+    beside = list(_normaliser_files(path)) if path else []
+    if len(beside) > 1:  # as checkpoints have; to name one would be a guess
+        sign = f"has {len(beside)} normalisers beside it"
+    elif beside:
+        sign = f"has a normaliser beside it, {beside[0]}"
     elif _trained_normalised(settings):
         sign = "was trained under VecNormalize"
     else:

@@ -8,13 +8,17 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import RecurrentPPO
+from sb3_contrib import MaskablePPO, RecurrentPPO
+from sb3_contrib.common.wrappers import ActionMasker
 from scipy.stats import ks_2samp
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.vec_env import VecNormalize
+from typer.testing import CliRunner
 
-from raes_gym import RaesGymError, SB3Policy, make_sb3_vec
+from raes_gym import Ending, RaesGymError, SB3Policy, evaluate, make_sb3_vec, open_run
+from raes_gym.cli.main import app
 from raes_gym.core.batches import stack
+from raes_gym.scenarios.scenario import example_scenarios
 
 VECTOR = spaces.Box(-5, 5, (3,), np.float64)
 FORCE = spaces.Box(-2, 4, (2,))
@@ -228,6 +232,9 @@ def test_it_refuses_to_guess_when_a_normaliser_lies_beside_the_model(hopper, bes
     hopper.get_vec_normalize_env().save(beside)
     with pytest.raises(RaesGymError, match=f"{beside}.*--vecnormalize"):
         SB3Policy("model.zip")
+    hopper.get_vec_normalize_env().save("later.pkl")
+    with pytest.raises(RaesGymError, match="2 normalisers"):
+        SB3Policy("model.zip")
     assert SB3Policy("model.zip", False).policy_id == plain.policy_id
 
 
@@ -267,3 +274,88 @@ def test_bad_files_are_named(hopper, model, vecnormalize, complaint):
         archive.writestr("hello.txt", "hello")
     with pytest.raises(RaesGymError, match=complaint):
         SB3Policy(model, vecnormalize)
+
+
+def digests(run):
+    return [episode.digest for episode in run.episodes]
+
+
+def test_evaluate_scores_each_episode_as_the_model_plays_it(hopper):
+    run = evaluate("Hopper-v5", hopper, episodes=3)
+    assert run.request.policy == SB3Policy(hopper).policy_id
+    normalise = hopper.get_vec_normalize_env().normalize_obs
+    for row, episode in enumerate(run.episodes):
+        for observation, action in zip(episode.observations, episode.actions, strict=False):
+            batch = normalise(np.tile(observation, (run.request.width, 1)))
+            assert hopper.predict(batch, deterministic=True)[0][row].tolist() == action.tolist()
+    assert run.verify(replay=True).ok
+
+
+def test_stochastic_episodes_are_the_same_whatever_the_count_shards_or_workers(hopper):
+    policy = SB3Policy(hopper, deterministic=False)
+    whole = digests(evaluate("Hopper-v5", policy, 130, max_steps=5, workers=1))
+    assert digests(evaluate("Hopper-v5", policy, 3, max_steps=5)) == whole[:3]
+    assert digests(evaluate("Hopper-v5", policy, 130, max_steps=5, shard_size=64, workers=2)) == whole
+    assert set(digests(evaluate("Hopper-v5", hopper, 3, max_steps=5))).isdisjoint(whole)
+
+
+def test_the_command_takes_a_zip_and_its_normaliser(hopper):
+    hopper.save("model.zip")
+    hopper.get_vec_normalize_env().save("vecnormalize.pkl")
+
+    def run(out, *options):
+        arguments = ["run", "Hopper-v5", "--policy", "model.zip", "--episodes", "2", "--out", out, *options]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return digests(open_run(out))
+
+    for out, options, policy in (
+        ("a", ["--vecnormalize", "vecnormalize.pkl"], SB3Policy(hopper)),
+        ("b", ["--vecnormalize", "vecnormalize.pkl", "--stochastic"], SB3Policy(hopper, deterministic=False)),
+        ("c", ["--vecnormalize", "none"], SB3Policy(hopper, vecnormalize=False)),
+    ):
+        assert run(out, *options) == digests(evaluate("Hopper-v5", policy, 2))
+    with pytest.raises(RaesGymError, match=r"vecnormalize\.pkl"):
+        run("d")
+    assert not Path("d").exists()
+
+
+@pytest.mark.parametrize("env_id", ["Walker2d-v5", "Pendulum-v1"])
+def test_a_model_of_another_env_is_refused_before_any_episode(hopper, env_id):
+    with pytest.raises(RaesGymError, match="that it was trained on"):
+        evaluate(env_id, hopper, 2, out="run")
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_a_maskable_model_gets_the_scenarios_masks(deterministic):
+    text = example_scenarios()["example:cartpole"].read_text()
+    Path("few.sdl.yaml").write_text(text.replace("limit: 100", "limit: 2"))
+    model = MaskablePPO("MlpPolicy", make_sb3_vec("few.sdl.yaml"), seed=0)
+    model.policy.action_net.bias.data[0] = 10  # it wants to go left
+    run = evaluate("few.sdl.yaml", SB3Policy(model, deterministic=deterministic), 4)
+    assert {(each.ending, np.sum(each.actions == 0)) for each in run.episodes} == {(Ending.TERMINATED, 2)}
+
+
+def test_a_maskable_model_samples_within_its_masks_and_does_not_play_without():
+    vec_env = make_sb3_vec(lambda: Noise(VECTOR, spaces.MultiDiscrete([2, 3])))
+    policy = SB3Policy(MaskablePPO("MlpPolicy", vec_env), deterministic=False)
+    policy.reset_rows(range(50), range(50))
+    actions = policy(observations("ppo", 50), np.tile([False, True, True, False, True], (50, 1)))
+    assert set(map(tuple, actions.tolist())) == {(1, 0), (1, 2)}
+    with pytest.raises(RaesGymError, match="action masks"):
+        policy(observations("ppo", 50))
+
+
+def test_without_a_scenario_the_masks_are_the_envs_own():
+    def masked():
+        return ActionMasker(Noise(VECTOR, spaces.Discrete(3)), lambda _: np.array([False, False, True]))
+
+    vec_env = make_sb3_vec(masked, 2, record="training")
+    model = MaskablePPO("MlpPolicy", vec_env, n_steps=4, batch_size=8, n_epochs=1).learn(8)
+    vec_env.close()
+    for run in (
+        open_run("training"),
+        evaluate(masked, SB3Policy(model, deterministic=False), 2, max_steps=4),
+    ):
+        assert [episode.actions.tolist() for episode in run.episodes] == [[2] * 4] * 2
