@@ -1,8 +1,11 @@
 # Each target makes the virtual environment that it needs, with nothing but Python and pip.
 PYTHON ?= python3
+PYTHON312 ?= python3.12
+PYTHONS ?= $(PYTHON)
+BENCHMARKS ?= recording records vector specialisation training bounds serving evaluation arm archetype_codec results
 DEV := .venv/bin
 
-.PHONY: demo test lint bench test-wheel test-archetype
+.PHONY: demo test lint bench test-install test-archetype
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -15,6 +18,21 @@ lint: .venv/installed
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
 	$(DEV)/lint-imports
+
+bench: .venv/installed
+	for name in $(BENCHMARKS); do $(DEV)/python benchmarks/$$name.py || exit; done
+
+# From a wheel and from git, on each interpreter in PYTHONS.
+test-install: .venv/installed
+	PYTHONS="$(PYTHONS)" $(DEV)/pytest -n 2 tests_install
+
+test-archetype: .venv-archetype/installed
+	DO_NOT_TRACK=1 .venv-archetype/bin/pytest tests_archetype
+
+.venv-archetype/installed: pyproject.toml
+	$(PYTHON312) -m venv .venv-archetype
+	.venv-archetype/bin/pip install --quiet --editable . archetype-physical-ai==0.6.3 pytest pytest-timeout
+	touch $@
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
