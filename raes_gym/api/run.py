@@ -1,5 +1,6 @@
 """`Run` and `open_run`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raes_gym.episodes.episode import Episode
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
 
     from raes_gym.api.verify import Verification
     from raes_gym.envs.source import Env, EnvName
+    from raes_gym.results.comparison import Comparison
+    from raes_gym.results.export import Format, View
     from raes_gym.results.scores import Ranges
     from raes_gym.results.summary import Summary
 
@@ -33,6 +36,42 @@ class Run(StoredRun):
         from raes_gym.results.summary import summarise
 
         return summarise(self, normalise)
+
+    def compare(self, other: "Run | Location", normalise: "Ranges | None" = None) -> "Comparison":
+        """What `other` gains over this run, or where they first differ. Their tasks and bounds must agree."""
+        from raes_gym.results.comparison import compare
+
+        return compare(self, as_run(other), normalise)
+
+    def video(
+        self, index: int, out: Location, env: "EnvName | None" = None, *, overwrite: bool = False
+    ) -> Path:
+        """Replay an episode into an .mp4, .webm or .gif. `env` is an id or function, as for `verify`."""
+        from raes_gym.results.video import write_video
+
+        return write_video(self, index, out, env, overwrite=overwrite)
+
+    def export(
+        self,
+        out: Location,
+        format: "Format",
+        *,
+        view: "View | None" = None,
+        env: "Env | EnvName | None" = None,
+        operation_id: str | None = None,
+        frames: int | None = None,
+    ) -> list[str]:
+        """Write the run into a new directory as "raes", "minari" or "archetype", and return remarks on it.
+
+        Args:
+            view: For Minari: "participant" (the default), or "simulator" for what a scenario withheld too.
+            env: For Minari: as for `verify`, to restore the observations that `keep="actions"` left out.
+            operation_id: For Archetype: the id of the operation.
+            frames: For Archetype: also render both cameras, this many pixels square.
+        """
+        from raes_gym.results.export import export
+
+        return export(self, out, format, view=view, env=env, operation_id=operation_id, frames=frames)
 
     def verify(
         self, replay: bool = False, env: "Env | EnvName | None" = None, *, full: bool = False
@@ -60,5 +99,9 @@ class Run(StoredRun):
 
 
 def open_run(location: Location) -> Run:
-    """Open the run that `record=` or `out=` named. One that was never closed reads up to its last whole episode."""
+    """Open a `record=` or `out=` directory. If never closed, it ends at its last whole episode."""
     return Run(open_store(location))
+
+
+def as_run(run: Run | Location) -> Run:
+    return run if isinstance(run, Run) else open_run(run)

@@ -33,21 +33,39 @@ def wilson(successes: int, episodes: int) -> Estimate:
     return Estimate(successes / episodes, float(low), float(high))
 
 
+def allowing_the_unseen(rate: Estimate, episodes: int, least: float) -> Estimate:
+    """A bootstrap never draws an outcome that did not occur, so 30 successes of 30 would look certain.
+
+    This leaves room, towards `least` and 1, for the share that Wilson's interval gives such an outcome.
+    """
+    if rate.low is None or rate.high is None:
+        return rate
+    z = float(special.ndtri((1 + CONFIDENCE) / 2))
+    share = z**2 / (episodes + z**2)
+    low, high = rate.value + share * (least - rate.value), rate.value + share * (1 - rate.value)
+    return Estimate(rate.value, min(rate.low, low), max(rate.high, high))
+
+
 def mean_and_iqm(strata: Sequence[Floats]) -> tuple[Estimate, Estimate]:
     """The mean and the interquartile mean, with every stratum weighing the same and resampled apart."""
+    exact, resampled = _bootstrap(strata, np.random.default_rng(SEED))
+    size = min(map(len, strata))
+    return _estimate(exact[0], resampled[0], size), _estimate(exact[1], resampled[1], size)
+
+
+def difference_of_means(first: Sequence[Floats], second: Sequence[Floats]) -> Estimate:
+    """The mean of `second` less that of `first`, for independent samples in strata."""
+    rng = np.random.default_rng(SEED)
+    (a, resampled_a), (b, resampled_b) = _bootstrap(first, rng), _bootstrap(second, rng)
+    return _estimate(b[0] - a[0], resampled_b[0] - resampled_a[0], min(map(len, [*first, *second])))
+
+
+def _bootstrap(strata: Sequence[Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """The two statistics of the sample, and a row of resampled values for each."""
     ordered = [np.sort(each) for each in strata]
-    sizes = [len(each) for each in strata]
-    exact = _statistics(ordered, [np.ones((1, size)) for size in sizes])[:, 0]
+    exact = _statistics(ordered, [np.ones((1, len(each))) for each in strata])[:, 0]
     values, counts = zip(*map(_grouped, ordered), strict=True)
-    resampled = np.hstack([_statistics(values, drawn) for drawn in _draws(counts)])
-    return _estimate(exact[0], resampled[0], sizes), _estimate(exact[1], resampled[1], sizes)
-
-
-def difference_of_means(first: Floats, second: Floats) -> Estimate:
-    """The mean of `second` less that of `first`, for independent samples."""
-    values, counts = zip(_grouped(np.sort(first)), _grouped(np.sort(second)), strict=True)
-    resampled = [b @ values[1] / len(second) - a @ values[0] / len(first) for a, b in _draws(counts)]
-    return _estimate(second.mean() - first.mean(), np.hstack(resampled), [len(first), len(second)])
+    return exact, np.hstack([_statistics(values, drawn) for drawn in _draws(counts, rng)])
 
 
 def _grouped(ordered: Floats) -> tuple[Floats, NDArray[np.int64]]:
@@ -62,9 +80,8 @@ def _grouped(ordered: Floats) -> tuple[Floats, NDArray[np.int64]]:
     return np.add.reduceat(ordered, starts) / counts, counts
 
 
-def _draws(counts: Sequence[NDArray[np.int64]]) -> Iterator[list[NDArray[Any]]]:
+def _draws(counts: Sequence[NDArray[np.int64]], rng: np.random.Generator) -> Iterator[list[NDArray[Any]]]:
     """How often each group of each stratum is drawn: a row for each resample, some rows at a time."""
-    rng = np.random.default_rng(SEED)
     rows = max(1, _CELLS_AT_ONCE // sum(map(len, counts)))
     for done in range(0, RESAMPLES, rows):
         yield [rng.multinomial(each.sum(), each / each.sum(), min(rows, RESAMPLES - done)) for each in counts]
@@ -90,8 +107,8 @@ def _statistics(values: Sequence[Floats], counts: Sequence[NDArray[Any]]) -> Flo
     return statistics
 
 
-def _estimate(value: float, resampled: Floats, sizes: Sequence[int]) -> Estimate:
-    size = min(sizes)
+def _estimate(value: float, resampled: Floats, size: int) -> Estimate:
+    """`size` is that of the smallest stratum."""
     if size < 2:
         return Estimate(float(value), None, None)
     # Plain percentiles are too narrow for few episodes. Widening them as Student's t does restores the rate.

@@ -8,12 +8,13 @@ import gymnasium as gym
 import numpy as np
 
 from raes_gym.core.errors import InputError
-from raes_gym.results.intervals import Estimate, Floats, mean_and_iqm
+from raes_gym.results.intervals import Estimate, Floats, allowing_the_unseen, mean_and_iqm
 from raes_gym.results.table import Played
 from raes_gym.results.wording import counted
 
 # For each task's label, the returns that count as 0 and as 1.
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
+SUCCESS = "success"  # the normalisation of a suite whose tasks all report it
 LARGEST_RETURN = 1e150  # sums and squares of larger ones overflow
 
 
@@ -81,7 +82,7 @@ def normalised(
         stated = ", ".join(f"{label} {low:g} to {high:g}" for label, (low, high) in ranges.items())
         name = f"return, scaled to 0..1 from {stated}"
     elif all(each.successes is not None for each in scores):
-        return "success", [each.successes for each in scores if each.successes is not None]
+        return SUCCESS, [each.successes for each in scores if each.successes is not None]
     elif all(thresholds := [_threshold(each) for each in tasks]):
         ranges = {each.label: (0, high) for each, high in zip(tasks, thresholds, strict=True)}
         name = f"return over Gymnasium's reward threshold ({', '.join(f'{high:g}' for high in thresholds)})"
@@ -104,7 +105,9 @@ def aggregate(tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges 
     if values is None:
         return None
     mean, iqm = mean_and_iqm(values)
-    return Aggregate(name, mean, None if name == "success" else iqm)
+    if name == SUCCESS:
+        return Aggregate(name, allowing_the_unseen(mean, sum(map(len, values)), 0), None)
+    return Aggregate(name, mean, iqm)
 
 
 def _threshold(played: Played) -> float:

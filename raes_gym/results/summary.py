@@ -14,10 +14,10 @@ from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, me
 from raes_gym.results.notes import notes_on
 from raes_gym.results.scores import Aggregate, Earned, Ranges, aggregate, earned
 from raes_gym.results.table import USED, Played, played_tasks
-from raes_gym.results.wording import aligned, counted, estimate_text, number, one_line, percent
+from raes_gym.results.wording import aligned, brief, counted, estimate_text, number, one_line, percent
 from raes_gym.runs.reader import StoredRun
 
-COLUMNS = ("episode", "steps", "total_reward", "success", "ending", "budget", "fault", "ended_at")
+COLUMNS = ("episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail", "ended_at")
 METHOD = (
     f"{CONFIDENCE:.0%} intervals. Returns: bootstrap over the episodes of each task "
     f"({RESAMPLES:,} resamples, seed {SEED}). Success: Wilson.\n"
@@ -58,6 +58,7 @@ class TaskSummary:
     success_rate: Estimate | None  # also None if the task reports no success
     no_score: str | None  # why there is no mean return
     faults: int
+    first_fault: str | None
     lengths: Lengths | None
     endings: dict[str, int]
     budgets: dict[str, BudgetUse]
@@ -82,12 +83,16 @@ class Summary:
     def episodes(self) -> int:
         return sum(each.episodes for each in self.tasks)
 
+    @property
+    def title(self) -> str:
+        kind = f"Evaluation of {self.policy}, seed {self.seed}" if self.policy else "Training run"
+        return f"{kind}: {counted(self.episodes, 'episode')} in {self.location}"
+
     def to_json(self) -> dict[str, Any]:
         return {"episodes": self.episodes, **asdict(self)}
 
     def __str__(self) -> str:
-        title = f"Evaluation of {self.policy}, seed {self.seed}" if self.policy else "Training run"
-        lines = [one_line(f"{title}: {counted(self.episodes, 'episode')} in {self.location}")]
+        lines = [one_line(self.title)]
         for each in self.tasks:
             lines += ["", one_line(each.task), *aligned(self.rows(each)), *_curve_lines(each.curve)]
         if whole := self.aggregate:
@@ -109,7 +114,7 @@ class Summary:
             rows += [("success", estimate_text(task.success_rate, rate=True))]
         if task.faults:
             worth = "" if self.fault_return is None else f", each scored as a return of {self.fault_return:g}"
-            rows += [("faults", f"{task.faults:,}{worth}")]
+            rows += [("faults", f"{task.faults:,}{worth}"), ("first fault", f"{task.first_fault}")]
         if each := task.lengths:
             span = f"{each.least:,} to {each.most:,}"
             rows += [("length", f"mean {each.mean:,.1f}, median {each.median:,.10g}, {span}")]
@@ -164,6 +169,7 @@ def _task_summary(played: Played, score: Earned) -> TaskSummary:
         success_rate=None if successes is None else wilson(int(successes.sum()), len(successes)),
         no_score=score.no_score,
         faults=int(played.column("fault").sum()),
+        first_fault=_first_fault(played),
         lengths=Lengths(float(steps.mean()), float(np.median(steps)), int(steps.min()), int(steps.max()))
         if len(steps)
         else None,
@@ -171,6 +177,13 @@ def _task_summary(played: Played, score: Earned) -> TaskSummary:
         budgets=_budgets(played),
         curve=curve_of(played) if played.planned is None else (),
     )
+
+
+def _first_fault(played: Played) -> str | None:
+    for row in played.rows.take(np.flatnonzero(played.column("fault"))[:1]).to_pylist():
+        cause = row["detail"] or (row["budget"] and f"it would have overspent {row['budget']}")
+        return f"episode {row['episode']}, {row['ending']}" + (f": {brief(cause)}" if cause else "")
+    return None
 
 
 def _budgets(played: Played) -> dict[str, BudgetUse]:

@@ -30,6 +30,7 @@ class Played:
     label: str  # its name, numbered where tasks share one
     task: Task
     planned: int | None  # None in a recording
+    max_steps: int | None
     parts: Sequence[Part]
     rows: pa.Table
 
@@ -64,7 +65,8 @@ def played_tasks(run: StoredRun, columns: Sequence[str] | None = None) -> list[P
             pieces[number].append(_rows(piece, first, labels[number], tasks[number], columns))
             first += len(piece)
     planned = [each.episodes for each in run.request.tasks] if run.request else [None] * len(tasks)
-    return list(map(Played, labels, tasks, planned, parts, map(pa.concat_tables, pieces)))
+    limits = [each.max_steps for each in run.request.tasks] if run.request else [None] * len(tasks)
+    return list(map(Played, labels, tasks, planned, limits, parts, map(pa.concat_tables, pieces)))
 
 
 def _refuse_lost_parts(run: StoredRun) -> None:

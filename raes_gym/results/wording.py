@@ -39,6 +39,10 @@ def estimate_text(estimate: Estimate, *, rate: bool = False) -> str:
     return "  ".join(estimate_parts(estimate, rate=rate))
 
 
+def brief(text: str, most: int = 300) -> str:
+    return text if len(text) <= most else f"{text[:most]}..."
+
+
 def one_line(text: str) -> str:
     """A name cannot start a line of its own, and so pass for a result."""
     return text.replace("\n", "\\n")

@@ -1,0 +1,129 @@
+"""The process that `video.film` starts. It reads its job from standard input, and logs each take."""
+
+import dataclasses
+import itertools
+import json
+import math
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import imageio_ffmpeg
+import numpy as np
+from numpy.typing import NDArray
+
+from raes_gym.core.errors import RaesGymError
+from raes_gym.envs.source import Env, EnvName
+from raes_gym.episodes.episode import Episode
+from raes_gym.evaluation.replay import Diverged, Replayer
+from raes_gym.results.video import ENCODINGS, NoVideo, Shot, Take
+from raes_gym.runs.reader import StoredRun
+from raes_gym.wrappers.faults import describe
+
+MODE = "rgb_array"
+FULL_RATE = 50  # frames a second, at most
+PREVIEW_RATE = 15
+PREVIEW_FRAMES = 120
+PREVIEW_WIDTH = 480
+
+
+def shoot(run: StoredRun, shot: Shot, env: EnvName | None) -> Take:
+    part, episode = run.episodes.locate(shot.episode)[0], run.episodes[shot.episode]
+    # A factory need not take a render mode, so its env is told afterwards.
+    with Replayer(part, env, **({} if callable(env) else {"render_mode": MODE})) as replayer:
+        metadata = replayer.env.metadata
+        if MODE not in metadata.get("render_modes", ()):
+            raise NoVideo(f"{episode.task.env.name} has no render mode {MODE!r}.")
+        seconds = episode.task.step_seconds or 1 / (metadata.get("render_fps") or 30)
+        stride = math.ceil(1 / seconds / (PREVIEW_RATE if shot.most_bytes else FULL_RATE) - 1e-9)
+        rate = 1 / seconds / stride
+        if shot.most_bytes and episode.steps > stride * PREVIEW_FRAMES:
+            stride, rate = math.ceil(episode.steps / PREVIEW_FRAMES), PREVIEW_RATE
+        frames = _frames(replayer, episode, stride, preview=bool(shot.most_bytes))
+        _encode(frames, shot, rate, (episode.steps / stride + 2) / rate)
+    return Take(speed=stride * seconds * rate)
+
+
+def _frames(replayer: Replayer, episode: Episode, stride: int, *, preview: bool) -> Iterator[NDArray[Any]]:
+    observes_pixels = "render_mode" in (episode.task.env.kwargs or {})
+    for step, _ in enumerate(replayer.play_alone(episode)):
+        if step == 0:
+            replayer.env.unwrapped.render_mode = MODE
+            if preview and not observes_pixels:
+                _spare_a_software_renderer(replayer.env)
+        if step % stride == 0 or step == episode.steps:
+            frame = np.asarray(replayer.env.render())
+            if frame.ndim != 3 or frame.shape[2] != 3:
+                raise NoVideo(f"render() gave a value of shape {frame.shape}, which is no RGB picture.")
+            yield frame.astype(np.uint8, copy=False)
+
+
+def _spare_a_software_renderer(env: Env) -> None:
+    """Shadows and reflections are two thirds of its work."""
+    model = getattr(env.unwrapped, "model", None)
+    if os.environ.get("MUJOCO_GL") == "osmesa" and hasattr(model, "light_castshadow"):
+        model.light_castshadow[:], model.mat_reflectance[:] = 0, 0  # type: ignore[union-attr]
+
+
+def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: float) -> None:
+    first = next(frames)
+    source = [
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        "rgb24",
+        "-s",
+        f"{first.shape[1]}x{first.shape[0]}",
+        "-r",
+        f"{rate:.4f}",
+    ]
+    options = ENCODINGS[shot.file.suffix.lower()]
+    if shot.most_bytes:
+        bits = shot.most_bytes * 8 // 2  # half for the stream, and half for the buffer that it starts with
+        scale = f"scale='2*floor(min(iw,{PREVIEW_WIDTH})/2)':-2"
+        options = [*options, "-vf", scale, "-maxrate", f"{bits / seconds:.0f}", "-bufsize", str(bits)]
+    command = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        "-v",
+        "error",
+        *source,
+        "-i",
+        "-",
+        *options,
+        f"file:{shot.file}",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as encoder:
+        assert encoder.stdin
+        with suppress(BrokenPipeError):  # its own message says why
+            for frame in itertools.chain([first], frames):
+                encoder.stdin.write(frame.tobytes())
+        complaint = encoder.communicate()[1].decode(errors="replace").strip()
+    if encoder.returncode:
+        raise NoVideo(f"ffmpeg failed: {complaint[-300:]}")
+
+
+def main(log: Path) -> None:
+    store, shots, env, specs = pickle.load(sys.stdin.buffer)  # from the parent process, and never from a run
+    gym.registry.update({spec.id: spec for spec in specs})
+    run = StoredRun(store)
+    for shot in shots:
+        try:
+            take = shoot(run, shot, env)
+        except Diverged as error:
+            take = Take(f"It would show another episode than was recorded: on replay, {error}")
+        except RaesGymError as error:
+            take = Take(str(error))
+        except Exception as error:
+            take = Take(f"Drawing raised {describe(error)}")
+        with log.open("a") as file:
+            print(json.dumps(dataclasses.asdict(take)), file=file)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,272 @@
+"""Two runs of the same tasks, side by side."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from raes_gym.core.errors import InputError
+from raes_gym.results.difference import Divergence, divergence, task_differences
+from raes_gym.results.intervals import (
+    CONFIDENCE,
+    Estimate,
+    Floats,
+    allowing_the_unseen,
+    difference_of_means,
+    mean_and_iqm,
+)
+from raes_gym.results.scores import SUCCESS, Ranges, earned, normalised
+from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summary_of
+from raes_gym.results.table import Played, played_tasks
+from raes_gym.results.wording import aligned, counted, estimate_text, one_line, percent
+from raes_gym.runs.reader import StoredRun
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What B gains over A."""
+
+    difference: Estimate  # of the means, B less A
+    # That B's episode beats A's, with a tie as half: in the same trial if paired, else for any two episodes.
+    probability_of_improvement: float
+    pairs: int | None  # None if not paired
+
+
+@dataclass(frozen=True)
+class TaskComparison:
+    task: str
+    a: TaskSummary
+    b: TaskSummary
+    returns: Gain | None  # None unless both have a score
+    success: Gain | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Summary
+    b: Summary
+    paired: bool  # the runs have the same seed, so their trials start alike
+    tasks: tuple[TaskComparison, ...]
+    normalisation: str | None
+    aggregate: Gain | None
+    identical: bool
+    should_be_identical: bool  # recordings, and evaluations of one pinned policy with one seed
+    first_difference: Divergence | None  # also for a policy that is known by its name alone
+    notes: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        """Both runs are complete, and do not differ where they should be identical."""
+        unexpected = self.should_be_identical and self.first_difference
+        return not (self.a.incomplete or self.b.incomplete or unexpected)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+    def __str__(self) -> str:
+        lines = [one_line(f"{name}  {run.title}") for name, run in (("A", self.a), ("B", self.b))]
+        for each in self.tasks if self.a.kind == "evaluation" else ():
+            lines += ["", one_line(each.task), *aligned(_task_rows(each))]
+        if self.aggregate:
+            rows = gain_rows(self.aggregate, rate=self.normalisation == SUCCESS)
+            lines += [
+                "",
+                "Aggregate, each task weighing the same",
+                *aligned([("of", f"{self.normalisation}"), *rows]),
+            ]
+        return "\n".join([*lines, "", *map(one_line, self.remarks())])
+
+    def remarks(self) -> Iterator[str]:
+        if self.identical:
+            yield "The runs are identical: their episodes have the same digests."
+        if self.first_difference:
+            same = "should be identical, and " * (self.should_be_identical and self.a.kind == "evaluation")
+            yield f"The runs {same}first differ in {self.first_difference}."
+        yield from (f"Note: {note}" for note in self.notes)
+        for name, run in (("A", self.a), ("B", self.b)):
+            yield from (f"{name} is incomplete: {reason}." for reason in run.incomplete[:1])
+        if any(each.returns or each.success for each in self.tasks):
+            how = "pairs of trials, as" if self.paired else "each run's episodes apart, as not all"
+            yield f"{CONFIDENCE:.0%} intervals by bootstrap over {how} the seeds agree."
+
+
+def gain_rows(gain: Gain, *, rate: bool = False) -> list[tuple[str, str]]:
+    over = f"  over {counted(gain.pairs, 'pair')}" if gain.pairs else ""
+    difference = ("B - A", estimate_text(gain.difference, rate=rate) + over)
+    return [difference] if rate else [difference, ("P(B > A)", percent(gain.probability_of_improvement))]
+
+
+def _task_rows(task: TaskComparison) -> list[tuple[str, str]]:
+    sides = ("A", task.a), ("B", task.b)
+    rows = [
+        (
+            f"return of {name}",
+            estimate_text(each.mean_return) if each.mean_return else f"no score: {each.no_score}.",
+        )
+        for name, each in sides
+    ]
+    rows += gain_rows(task.returns) if task.returns else []
+    rows += [
+        (f"success of {name}", estimate_text(each.success_rate, rate=True))
+        for name, each in sides
+        if each.success_rate
+    ]
+    return rows + (gain_rows(task.success, rate=True) if task.success else [])
+
+
+def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comparison:
+    """Raises `InputError` for runs of different tasks or bounds."""
+    if (a.request is None) != (b.request is None):
+        raise InputError(
+            f"{(b if a.request else a).store} is a recording, whose episodes were not planned, so it has no "
+            "score to set against an evaluation's. Evaluate its policy with `raes-gym run`."
+        )
+    ours, theirs = (played_tasks(run, (*COLUMNS, "seed", "digest")) for run in (a, b))
+    summaries = summary_of(a, ours, normalise), summary_of(b, theirs, normalise)
+    order = _matching(ours, theirs)
+    theirs = [theirs[number] for number in order]
+    paired = bool(a.request and b.request and a.request.seed == b.request.seed)
+    scores = [
+        [earned(each, run.fault_return) for each in tasks]
+        for tasks, run in zip((ours, theirs), summaries, strict=True)
+    ]
+    tasks = []
+    for played, summary, number, first, second in zip(ours, summaries[0].tasks, order, *scores, strict=True):
+        other = summaries[1].tasks[number]
+        if summary.faults and other.faults and len({run.fault_return for run in summaries} - {None}) > 1:
+            worth = " against ".join(str(run.fault_return) for run in summaries)
+            raise _refusal(f"{played.label}: both have faults, and fault_return is {worth}")
+        gains = (
+            _gain([first.returns], [second.returns], paired, rate=False),
+            _gain([first.successes], [second.successes], paired, rate=True),
+        )
+        tasks.append(TaskComparison(played.label, summary, other, *gains))
+    name, aggregate = None, None
+    if summaries[0].aggregate and summaries[1].aggregate:
+        (name, first_values), (other_name, second_values) = (
+            normalised(ours, each, normalise) for each in scores
+        )
+        if first_values and second_values and name == other_name:
+            aggregate = _gain(first_values, second_values, paired, rate=name == SUCCESS)
+    differing = _first_differing(a, b, ours, theirs) if _alike(a, b) else None
+    return Comparison(
+        *summaries,
+        paired=paired,
+        tasks=tuple(tasks),
+        normalisation=name if aggregate else None,
+        aggregate=aggregate,
+        identical=a.digest == b.digest,
+        should_be_identical=_alike(a, b) and not (a.file.nonce or b.file.nonce),
+        first_difference=differing and divergence(a, b, differing),
+        notes=tuple(dict.fromkeys(_notes(a, b, ours, theirs, summaries))),
+    )
+
+
+def _refusal(difference: str) -> InputError:
+    return InputError(f"These runs cannot be compared. {difference}. Run both on the same task and bounds.")
+
+
+def _matching(ours: Sequence[Played], theirs: Sequence[Played]) -> list[int]:
+    """For each of `ours`, the number of the same task in `theirs`."""
+    labels = [[each.label for each in tasks] for tasks in (ours, theirs)]
+    if len(ours) == len(theirs) == 1:
+        order = [0]
+    elif sorted(labels[0]) == sorted(labels[1]):
+        order = [labels[1].index(label) for label in labels[0]]
+    else:
+        raise _refusal(f"Their tasks are {labels[0]} against {labels[1]}")
+    for number, other in enumerate(order):
+        if found := task_differences(ours[number], theirs[other]):
+            raise _refusal(f"They differ on {labels[0][number]}: {'; '.join(found)}")
+    return order
+
+
+def _gain(
+    first: Sequence[Floats | None], second: Sequence[Floats | None], paired: bool, *, rate: bool
+) -> Gain | None:
+    """Each holds the values of one run, task by task."""
+    strata = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
+    if not strata:
+        return None
+    shared = sum(min(len(a), len(b)) for a, b in strata)
+    if paired:
+        gains = [b[: len(a)] - a[: len(b)] for a, b in strata]
+        difference, _ = mean_and_iqm(gains)
+        wins = [(1 + np.sign(each).mean()) / 2 for each in gains]
+    else:
+        from scipy.stats import mannwhitneyu
+
+        difference = difference_of_means(*zip(*strata, strict=True))
+        wins = [mannwhitneyu(b, a, method="asymptotic").statistic / len(a) / len(b) for a, b in strata]
+    if rate:
+        difference = allowing_the_unseen(difference, shared, -1)
+    return Gain(difference, float(np.mean(wins)), shared if paired else None)
+
+
+def _alike(a: StoredRun, b: StoredRun) -> bool:
+    """Whether the runs name one policy and seed. Recordings have no scores, so only identity is asked."""
+    if a.request is None or b.request is None:
+        return True
+    return (a.request.policy, a.request.seed) == (b.request.policy, b.request.seed)
+
+
+def _first_differing(
+    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played]
+) -> tuple[int | None, int | None] | None:
+    """The index in each run of the first episodes that should be the same and are not."""
+    for first, second in zip(ours, theirs, strict=True):
+        if a.request:
+            others = dict(zip(second.column("seed").tolist(), _digests(second), strict=True))
+            trials = zip(first.column("seed").tolist(), _digests(first), strict=True)
+            pairs: Any = ((row, others[seed]) for seed, row in trials if seed in others)
+        else:
+            pairs = itertools.zip_longest(
+                _unmatched(first, second), _unmatched(second, first), fillvalue=(None, "")
+            )
+        for (index, digest), (other_index, other_digest) in pairs:
+            if digest != other_digest:
+                return index, other_index
+    return None
+
+
+def _digests(played: Played) -> Iterator[tuple[int, str]]:
+    return zip(played.column("episode").tolist(), played.rows["digest"].to_pylist(), strict=True)
+
+
+def _unmatched(played: Played, other: Played) -> Iterator[tuple[int, str]]:
+    """The episodes of writers that have no twin in the other run. Writers race for their numbers."""
+    twins = Counter(tuple(digest for _, digest in rows) for rows in _by_writer(other))
+    for rows in _by_writer(played):
+        digests = tuple(digest for _, digest in rows)
+        twins[digests] -= 1
+        if twins[digests] < 0:
+            yield from rows
+
+
+def _by_writer(played: Played) -> Iterator[list[tuple[int, str]]]:
+    rows = _digests(played)
+    for part in played.parts:
+        yield list(itertools.islice(rows, part.seal.episodes if part.seal else len(part.table)))
+
+
+def _notes(
+    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played], summaries: Sequence[Summary]
+) -> Iterator[str]:
+    for name, summary in zip("AB", summaries, strict=True):
+        yield from (f"{name}: {note}" for note in summary.notes)
+    for first, second in zip(ours, theirs, strict=True):
+        if not first.task.env.registered or None in (first.task.env.kwargs, second.task.env.kwargs):
+            yield f"The runs do not hold the arguments of {first.label}, so these were not compared."
+        if first.parts and second.parts:
+            here, there = first.parts[0].header.provenance, second.parts[0].header.provenance
+            yield from (f"The runs differ in {each}." for each in here.differences(there))
+            if here.model_digest != there.model_digest:
+                yield f"The runs played {first.label} on different compiled MuJoCo models."
+    if a.request and b.request and _alike(a, b) and a.digest != b.digest:
+        if a.request.width != b.request.width:
+            yield f"Batch widths of {a.request.width} and {b.request.width} can change a policy's bits."
+        if a.file.nonce or b.file.nonce:
+            yield "The policy or env is known by name alone, so it may differ. policy_id= pins a policy."

@@ -1,0 +1,110 @@
+"""Where two runs differ: in what they played, or in the first episode and step."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from raes_gym.core.codec import REWARD
+from raes_gym.core.errors import NotStored
+from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.results.soundness import sound_episode
+from raes_gym.results.table import Played
+from raes_gym.runs.reader import StoredRun
+
+_UNSET = "the default"
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first difference between runs that should be identical."""
+
+    episodes: tuple[int | None, int | None]  # its index in each run; None in a run that has no such episode
+    step: int | None  # 0 is the reset; None if the runs did not keep the values that would tell
+    what: str
+
+    def __str__(self) -> str:
+        a, b = self.episodes
+        named = [f"episode {index} of {name}" for name, index in (("A", a), ("B", b)) if index is not None]
+        step = {None: "", 0: ", at reset"}.get(self.step, f", step {self.step}")
+        return f"{f'episode {a}' if a == b else ' and '.join(named)}{step}: {self.what}"
+
+
+def task_differences(ours: Played, theirs: Played) -> list[str]:
+    """What makes two tasks different problems, each as "name: A's against B's"."""
+    a, b = ours.task, theirs.task
+    first, second = _facts(a, ours.max_steps), _facts(b, theirs.max_steps)
+    found = [
+        f"{name}: {first.get(name, _UNSET)!s:.100} against {second.get(name, _UNSET)!s:.100}"
+        for name in first | second
+        if first.get(name, _UNSET) != second.get(name, _UNSET)
+    ]
+    # These follow from the facts above, and would only bury them.
+    if not found and (a.observation_space, a.action_space) != (b.observation_space, b.action_space):
+        found.append("their spaces are not the same")
+    if not found and a.bounds != b.bounds:
+        found.append("their scenarios have the same budgets, and differ in view, actions or wording")
+    return found
+
+
+def _facts(task: Task, max_steps: int | None) -> Mapping[str, Any]:
+    bounds, wrappers = task.bounds, task.env.wrappers
+    return {
+        "env": task.env.name,
+        **{
+            f"argument {key}": value for key, value in (task.env.kwargs or {}).items() if key != "render_mode"
+        },
+        "wrappers": [layer.name for layer in wrappers],
+        **{
+            f"{key} of {layer.name} (wrapper {number})": value
+            for number, layer in enumerate(wrappers, start=1)
+            for key, value in (layer.kwargs or {}).items()
+        },
+        "max_steps": max_steps,
+        "seconds per step": task.step_seconds,
+        "scenario": bounds.name if bounds else None,
+        **{f"budget {name}": limit for name, limit in (bounds.limits if bounds else {}).items()},
+    }
+
+
+def divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> Divergence:
+    """How two episodes with different digests differ."""
+    if episodes[0] is None or episodes[1] is None:
+        return Divergence(episodes, None, "the other run has no such episode")
+    (our_part, first), (their_part, second) = sound_episode(a, episodes[0]), sound_episode(b, episodes[1])
+    whole = all(part.header.keep == "all" for part in (our_part, their_part))
+    for step, (ours, theirs) in enumerate(zip(_steps(first), _steps(second), strict=False)):
+        for what, left, right in zip(("actions", "observations", "rewards"), ours, theirs, strict=True):
+            if left is not None and right is not None and left != right:
+                caveat = "" if whole or step < 2 else "; observations were not kept, and may differ earlier"
+                return Divergence(episodes, step, f"the {what} differ{caveat}")
+    same_actions = first.entry.actions_digest == second.entry.actions_digest
+    if whole or (same_actions and first.entry.observations_digest == second.entry.observations_digest):
+        endings = f"A's {_ended(first)}, and B's {_ended(second)}"
+        return Divergence(episodes, min(first.steps, second.steps), endings)
+    what = "observations" if same_actions else "values"
+    return Divergence(episodes, None, f"the {what} differ; to find the step, record both with keep='all'")
+
+
+def _ended(episode: Episode) -> str:
+    success = "" if episode.success is None else f" with success {episode.success}"
+    return f"ended as {episode.ending} after step {episode.steps}{success}"
+
+
+def _steps(episode: Episode) -> Iterator[tuple[bytes, bytes | None, bytes]]:
+    """Each row's action, observation and reward, as far as they were kept."""
+    observations = _rows(episode, OBSERVATIONS)
+    if (reset := next(observations, None)) is None:
+        return
+    yield b"", reset, b""
+    split = -episode.task.codecs[ACTIONS].row[REWARD].itemsize
+    for acted in _rows(episode, ACTIONS):
+        yield acted[:split], next(observations, None), acted[split:]
+
+
+def _rows(episode: Episode, track: str) -> Iterator[bytes]:
+    try:
+        for piece in episode.pieces(track):
+            yield from (row.tobytes() for row in piece.packed)
+    except NotStored:
+        return

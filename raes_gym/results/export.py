@@ -1,0 +1,42 @@
+"""Hands a sound run to one of the exporters, and publishes what it wrote whole or not at all."""
+
+from typing import Any, Literal, TypeAlias
+
+from raes_gym.core.errors import InputError, needs_extra
+from raes_gym.results.soundness import require_integrity
+from raes_gym.results.staging import local_target, staged_directory
+from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import Location
+
+Format: TypeAlias = Literal["raes", "minari", "archetype"]
+View: TypeAlias = Literal["participant", "simulator"]
+_OPTIONS = {"raes": (), "minari": ("view", "env"), "archetype": ("operation_id", "frames")}
+
+
+def export(run: StoredRun, out: Location, format: Format, **options: Any) -> list[str]:
+    """`options` that are None are left to the exporter. Returns remarks for the user."""
+    if format not in _OPTIONS:
+        raise InputError(f"{format!r} is no export format. Choose one of {', '.join(_OPTIONS)}.")
+    given = {name: value for name, value in options.items() if value is not None}
+    if foreign := [name for name in given if name not in _OPTIONS[format]]:
+        raise InputError(f"The {format} format has no option {foreign[0]}. Leave it out.")
+    target, remarks = local_target(out), []
+    run = StoredRun(run.store)  # afresh, so that what is checked is what is read
+    with staged_directory(target) as directory:
+        require_integrity(run)
+        if not len(run.episodes):
+            raise InputError(f"{run.store} has no episodes to export.")
+        if format == "raes":
+            from raes_gym.results.raes_export import export_raes
+
+            export_raes(run, directory, **given)
+        elif format == "archetype":
+            from raes_gym.hosting.archetype.export import export_archetype
+
+            export_archetype(run, directory, **given)
+        else:
+            with needs_extra("minari"):
+                from raes_gym.results.minari_export import export_minari
+
+            remarks = export_minari(run, directory, target, **given)
+    return [*remarks, *(f"The run is incomplete: {reason}." for reason in run.unsealed[:1])]

@@ -1,0 +1,120 @@
+"""The report's figures, as SVG. They hold no text from a run: names go into the captions."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from raes_gym.results.curve import Point
+from raes_gym.results.intervals import Estimate, Floats
+
+# Okabe and Ito's palette, which readers with any colour vision can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_INK, _GRID = "#30363d", "#e6e8eb"
+_STYLE = {
+    "font.size": 9,
+    "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "svg.fonttype": "none",
+    "svg.hashsalt": "raes-gym",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8c959f",
+    "axes.labelcolor": _INK,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "xtick.color": _INK,
+    "ytick.color": _INK,
+}
+_MOST_BINS = 40
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def histogram(
+    values: Floats, label: str, colour: str, mean: Estimate | None = None, limit: float | None = None
+) -> str:
+    def draw(axes: Axes) -> None:
+        counts, edges = np.histogram(values, _edges(values))
+        axes.bar(
+            edges[:-1],
+            counts,
+            np.diff(edges),
+            align="edge",
+            color=colour,
+            alpha=0.75,
+            edgecolor="white",
+            lw=0.5,
+        )
+        if mean:
+            axes.axvline(mean.value, color=_INK, lw=1.2)
+        if mean and mean.low is not None and mean.high is not None:
+            axes.axvspan(mean.low, mean.high, color=_INK, alpha=0.15, lw=0)
+        if limit is not None:
+            axes.axvline(limit, color=_INK, lw=1.2, ls="--")
+        axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+    return _figure(draw, label, "episodes")
+
+
+def profiles(samples: Sequence[tuple[Floats, str]]) -> str:
+    """For each sample and its colour, the share of episodes above each return."""
+
+    def draw(axes: Axes) -> None:
+        for values, colour in samples:
+            shares = np.linspace(0, 1, min(len(values), 400) + 1)
+            middles = np.quantile(values, (shares[:-1] + shares[1:]) / 2, method="inverted_cdf")
+            axes.step([middles[0], *middles], 1 - shares, where="post", color=colour, lw=1.5)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    return _figure(draw, "return", "episodes above it")
+
+
+def curves(lines: Sequence[tuple[Sequence[Point], str]], *, success: bool = False) -> str:
+    def draw(axes: Axes) -> None:
+        for points, colour in lines:
+            steps = [each.steps for each in points]
+            values = np.array([each.success_rate if success else each.mean_return for each in points], float)
+            axes.plot(steps, values, color=colour, lw=1.5, marker="." if len(points) < 30 else "")
+            if not success:
+                lower, upper = zip(
+                    *((each.lower_quartile, each.upper_quartile) for each in points), strict=True
+                )
+                axes.fill_between(steps, lower, upper, color=colour, alpha=0.18, lw=0)
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if success:
+            axes.set_ylim(-0.03, 1.03)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    return _figure(draw, "steps", "success" if success else "return")
+
+
+def _edges(values: Floats) -> Floats:
+    low, high = values.min(), values.max()
+    bins = int(np.clip(2 * np.sqrt(len(values)), 8, _MOST_BINS))
+    if high - low <= 1e-9 * abs(high):
+        return np.array(high + max(1, abs(high) / 100) * (np.arange(10) - 4.5), np.float64)
+    if (values == np.round(values)).all():  # each bin takes the same count of whole numbers
+        width = np.ceil((high - low + 1) / bins)
+        return np.array(low - 0.5 + width * np.arange((high - low) // width + 2), np.float64)
+    return np.linspace(low, high, bins + 1, dtype=np.float64)
+
+
+def _figure(draw: Callable[[Axes], None], x_label: str, y_label: str) -> str:
+    # From the defaults, as a user's settings could ask for LaTeX or for colours that hide on this page.
+    with matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE}):
+        figure = Figure(figsize=(4.4, 2.3), layout="constrained")
+        axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
+        axes.grid(axis="y", color=_GRID, lw=0.6)
+        axes.locator_params(nbins=6)
+        draw(axes)
+        svg = io.BytesIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri("image/svg+xml", svg.getvalue())

@@ -1,0 +1,208 @@
+"""One episode as RAES has it: from initialization through D(p,e,0) to closure. This loads `raes`."""
+
+import itertools
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from raes_gym.core.errors import NotStored
+from raes_gym.core.facts import Turn
+from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.task import OBSERVATIONS
+from raes_gym.results.wording import aligned, brief, counted, number, one_line
+from raes_gym.scenarios.parts import CONTRACT_PREFIX, dig, locate, span_of
+
+if TYPE_CHECKING:
+    from raes_gym.scenarios.extensions import Channel
+
+_MOST_VALUES = 6
+
+
+@dataclass(frozen=True)
+class Sight:
+    """One channel of the scenario."""
+
+    name: str
+    source: str
+    shown: bool
+    at_reset: str  # the first of its values, if it is of the observation and the run kept them
+
+
+@dataclass(frozen=True)
+class Story:
+    episode_id: str
+    facts: list[tuple[str, str]]
+    timeline: list[tuple[str, str]]  # RAES's name for each event, and what it says
+    sights: list[Sight]
+    otherwise: str  # what holds for values in no channel
+
+    def __str__(self) -> str:
+        view = [
+            ("sees" if each.shown else "withheld", each.name, each.source, each.at_reset)
+            for each in self.sights
+        ]
+        return "\n".join([
+            one_line(f"Episode {self.episode_id}"), *aligned(self.facts),
+            "", "RAES timeline", *aligned(self.timeline),
+            "", "The participant's view, with values at reset", *aligned(view), f"  {self.otherwise}",
+        ])  # fmt: skip
+
+
+def story_of(episode: Episode) -> Story:
+    bounded = episode.task.bounds is not None
+    return Story(
+        episode.episode_id,
+        list(_facts(episode)),
+        list(_timeline(episode)),
+        list(_sights(episode)),
+        "Whatever no channel shows was withheld."
+        if bounded
+        else "No scenario bounded it: nothing was withheld.",
+    )
+
+
+def records_of(episode: Episode) -> dict[str, Any]:
+    """The episode's RAES records as JSON. Those that need values that the run did not keep are None."""
+    closure = episode.closure
+    surface = view = behavior = None
+    try:
+        if _has_a_decision(episode):
+            surface, view = (
+                each.model_dump(mode="json")
+                for each in (episode.decision_surface(0), episode.context_view(0))
+            )
+        behavior = [*itertools.chain(*episode.snapshot().participant_behavior_history.values())]
+    except NotStored:
+        pass
+    finite = np.isfinite(episode.total_reward)
+    return {
+        "task": episode.task.name,
+        "episode_id": episode.episode_id,
+        "seed": episode.seed,
+        "steps": episode.steps,
+        "total_reward": episode.total_reward if finite else str(episode.total_reward),
+        **episode.outcome._asdict(),
+        "budget_used": episode.budget_used,
+        "digest": episode.digest,
+        "lifecycle": _lifecycle(episode),
+        "decision_surface": surface,
+        "context_view": view,
+        "behavior_history": behavior,
+        "closure": closure and closure.to_payload(),
+    }
+
+
+def _facts(episode: Episode) -> Iterator[tuple[str, str]]:
+    outcome, limits = episode.outcome, episode.task.bounds.limits if episode.task.bounds else {}
+    yield "task", episode.task.name
+    if episode.seed is not None:
+        yield "seed", str(episode.seed)
+    yield "return", f"{number(episode.total_reward)} in {counted(episode.steps, 'step')}"
+    yield "ending", f"{episode.ending}{f' ({outcome.budget})' if outcome.budget else ''}"
+    if outcome.success is not None:
+        yield "success", "yes" if outcome.success else "no"
+    if outcome.detail:
+        yield "detail", brief(outcome.detail)
+    if outcome.unapplied_action:
+        yield "unapplied action", brief(outcome.unapplied_action)
+    for name, used in episode.budget_used.items():
+        yield f"budget {name}", f"{used:.6g} of {limits[name]:g}"
+    yield "digest", episode.digest
+
+
+def _lifecycle(episode: Episode) -> list[dict[str, Any]]:
+    (history,) = episode.task.records.snapshot(episode.lineage, None).participant_episode_history.values()
+    return [event for event in history if event["episode_id"] == episode.episode_id]
+
+
+def _timeline(episode: Episode) -> Iterator[tuple[str, str]]:
+    opening, running, *endings = _lifecycle(episode)
+    before = opening["details"].get("previous_episode_id")
+    yield (
+        opening["event_type"],
+        f"sequence number {opening['sequence_number']}" + f", after {before}" * bool(before),
+    )
+    yield running["event_type"], running["participant_address"]
+    try:
+        yield from _decisions(episode)
+    except NotStored:
+        yield counted(episode.steps, "step"), "their records need values that the run's keep= left out"
+    for event in endings:
+        yield event["event_type"], f"terminal reason {event['terminal_reason']}"
+    if closure := episode.closure:
+        yield "closure", f"{closure.source_signal.value} mapped to {closure.mapped_terminal_reason.value}"
+    else:
+        yield "no closure", f"no step signalled the ending {episode.ending}"
+
+
+def _has_a_decision(episode: Episode) -> bool:
+    return episode.steps > 0 or not episode.outcome.by_step
+
+
+def _decisions(episode: Episode) -> Iterator[tuple[str, str]]:
+    """D(p,e,0), the first step and the last."""
+    if not _has_a_decision(episode):
+        return
+    view = episode.decision_surface(0).participant_view
+    offered = ", ".join(
+        each.action_contract_address.removeprefix(CONTRACT_PREFIX) for each in view.action_entries
+    )
+    yield "D(p,e,0)", f"offers {brief(offered)}; state {_short(view.information_state_ref)}"
+    turns = itertools.islice(enumerate(episode.turns()), 1, None)
+    first, last = list(itertools.islice(turns, 1)), deque(turns, maxlen=1)
+    yield from (_step(episode, *each) for each in first)
+    if episode.steps > 2:
+        yield "...", f"{counted(episode.steps - 2, 'more step')}: attempt, transition, observation"
+    yield from (_step(episode, *each) for each in last)
+
+
+def _step(episode: Episode, step: int, turn: Turn) -> tuple[str, str]:
+    contract, arguments = episode.task.rules.selection(turn.action)
+    given = ", ".join(_values(value) for value in arguments.values())
+    action = contract.removeprefix(CONTRACT_PREFIX) + f"({brief(given)})" * bool(given)
+    return f"step {step:,}", f"{action}; state {_short(episode.task.records.digest(turn))}"
+
+
+def _sights(episode: Episode) -> Iterator[Sight]:
+    scenario = episode.task.rules.scenario
+    try:
+        resets = [next(episode.values(OBSERVATIONS))]
+    except NotStored:
+        resets = []
+    for channel in scenario.extensions.channels:
+        source = channel.of + "".join(
+            f"[{each}]" for each in (*channel.key, channel.slice) if each is not None
+        )
+        values = _channel_values(episode, channel, *resets) if resets and channel.of == "observation" else ""
+        yield Sight(channel.ref, source, channel.ref in scenario.visible_refs, values)
+
+
+def _channel_values(episode: Episode, channel: "Channel", observation: Any) -> str:
+    path, _ = locate(episode.task.codecs[OBSERVATIONS].space, channel.key, channel.ref)
+    value = dig(observation, path)
+    if channel.slice:
+        value = value[span_of(channel.slice, len(value), channel.ref)]
+    return _values(value)
+
+
+def _values(value: Any) -> str:
+    match value:
+        case np.ndarray():
+            return _values(value.ravel()[: _MOST_VALUES + 1].tolist())
+        case dict():
+            return brief("; ".join(f"{key}: {_values(item)}" for key, item in value.items()))
+        case list() | tuple():
+            return brief(" ".join(map(_values, value[:_MOST_VALUES])) + " ..." * (len(value) > _MOST_VALUES))
+        case float():
+            return f"{value:.3g}"
+        case str():
+            return brief(json.dumps(value, ensure_ascii=False))
+    return str(value)
+
+
+def _short(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]

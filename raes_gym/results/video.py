@@ -1,0 +1,126 @@
+"""Videos of episodes, made by replay. A process of its own draws them, as a failing OpenGL can abort one."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cloudpickle
+import gymnasium as gym
+
+from raes_gym.core.errors import InputError, RaesGymError, needs_extra
+from raes_gym.envs.source import EnvName
+from raes_gym.results.soundness import sound_episode
+from raes_gym.results.staging import local_target, staged_file
+from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import Location
+
+# Chroma is stored for pairs of pixels, so the sides must be even.
+_EVEN = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
+ENCODINGS = {
+    ".mp4": ["-c:v", "libx264", "-crf", "23", "-movflags", "+faststart", *_EVEN],
+    ".webm": ["-c:v", "libvpx-vp9", "-crf", "32", "-b:v", "0", *_EVEN],
+    ".gif": ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"],
+}
+NO_OPENGL = (
+    "MuJoCo finds no way to draw here. Install a software renderer (on Debian or Ubuntu: "
+    "apt-get install libosmesa6), or your GPU's EGL driver."
+)
+_PROBE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
+_PROBE_SECONDS = 60
+
+
+class NoVideo(RaesGymError):
+    """An episode that cannot be replayed or drawn here."""
+
+
+@dataclass(frozen=True)
+class Shot:
+    """An episode to film. With `most_bytes` it is a preview: short, small and quick to draw."""
+
+    episode: int
+    file: Path
+    most_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Take:
+    """What came of a shot."""
+
+    failure: str | None = None
+    speed: float = 1  # seconds of the episode in a second of video
+
+
+def write_video(run: StoredRun, index: int, out: Location, env: EnvName | None, *, overwrite: bool) -> Path:
+    target = local_target(out)
+    if target.suffix.lower() not in ENCODINGS:
+        raise InputError(f"A video's name ends in {', '.join(ENCODINGS)}, unlike {out}.")
+    with staged_file(target, overwrite=overwrite) as draft:
+        (take,) = film(run, [Shot(index, draft)], env)
+        if take.failure:
+            raise NoVideo(f"No video of episode {index}. {take.failure}")
+    return target
+
+
+def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Take]:
+    with needs_extra("report"):
+        import imageio_ffmpeg  # noqa: F401
+    if not shots:
+        return []
+    headers = [sound_episode(run, shot.episode)[0].header for shot in shots]
+    backend = None
+    if any(header.provenance.model_digest for header in headers):
+        backend = opengl_backend(os.environ.get("MUJOCO_GL"))
+        if backend is None:
+            return [Take(NO_OPENGL)] * len(shots)
+    # The other process lacks what this one has registered.
+    specs = [gym.registry[name] for name in {each.task.env.name for each in headers} & gym.registry.keys()]
+    try:
+        job = cloudpickle.dumps((run.store, shots, env, specs))
+    except Exception as error:
+        return [Take(f"The env cannot be handed to the process that draws it: {error}.")] * len(shots)
+    with TemporaryDirectory() as scratch:
+        log = Path(scratch, "takes.jsonl")
+        log.touch()
+        ended = subprocess.run(
+            [sys.executable, "-P", "-m", "raes_gym.results.camera", log],
+            input=job,
+            capture_output=True,
+            env=_environment(backend),
+            check=False,
+        )
+        takes = [Take(**json.loads(line)) for line in log.read_text().splitlines()]
+    last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    crash = Take(f"The process that draws it ended with status {ended.returncode}. {last_words}")
+    return takes + [crash] * (len(shots) - len(takes))
+
+
+@functools.cache
+def opengl_backend(preferred: str | None) -> str | None:
+    """The first value of MUJOCO_GL with which MuJoCo draws a picture here."""
+    for backend in filter(None, dict.fromkeys([preferred, "egl", "glfw", "osmesa"])):
+        try:
+            subprocess.run(
+                [sys.executable, "-P", "-c", _PROBE],
+                capture_output=True,
+                env=_environment(backend),
+                timeout=_PROBE_SECONDS,
+                check=True,
+            )
+            return backend
+        except subprocess.SubprocessError:
+            continue
+    return None
+
+
+def _environment(backend: str | None) -> dict[str, str]:
+    # Importing MuJoCo sets PYOPENGL_PLATFORM, which would bind the other process to this one's backend.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
+    paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
+    own = {"PYTHONPATH": paths, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    return inherited | own | ({"MUJOCO_GL": backend} if backend else {})
