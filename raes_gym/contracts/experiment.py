@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 from raes_backend_protocols.manifest import backend_manifest_payload
@@ -14,8 +13,9 @@ from raes_gym.contracts.lifecycle import Payload
 from raes_gym.contracts.manifest import backend_manifest
 from raes_gym.contracts.participant import BACKEND, Participant
 
-# Upstream validates at most 1,024 artifacts, of 64 MiB each and 256 MiB in all. These leave some room.
-_MAX_HISTORIES, _MAX_HISTORY_BYTES, _MAX_TOTAL_BYTES = 1000, 2**26, 2**27
+# Upstream rechecks its own schemas for each piece of evidence, which takes about a second, and reads at
+# most 64 MiB of one. So it is offered a few histories, and the table binds all of them by checksum.
+_MAX_HISTORIES, _MAX_HISTORY_BYTES = 3, 2**26
 _VERSION = "1"
 _OUTCOMES, _WINDOW, _CAPTURE = "episode-outcomes", "whole-run", "capture"
 _RECORD, _HISTORY = "experiment-evidence-record-v1", "participant-behavior-history-event-stream-v1"
@@ -81,7 +81,8 @@ def experiment_files(participant: Participant, evaluation: Evaluation, directory
     table = _evidence_record(evaluation, _OUTCOMES, _RECORD, evaluation.outcomes)
     table["evidence_record_id"] = "episode-table"
     proven = {_OUTCOMES: (_RECORD, add("episode-table", contracts.ExperimentEvidenceRecordModel, table))}
-    proven |= {name: (_HISTORY, file) for name, file in _provable(evaluation.histories).items()}
+    readable = [each for each in evaluation.histories.items() if each[1].size <= _MAX_HISTORY_BYTES]
+    proven |= {name: (_HISTORY, file) for name, file in readable[:_MAX_HISTORIES]}
     for name, (contract, file) in proven.items():
         record = _evidence_record(evaluation, name, contract, file)
         add(f"evidence/{name}", contracts.ExperimentEvidenceRecordModel, record)
@@ -92,14 +93,6 @@ def experiment_files(participant: Participant, evaluation: Evaluation, directory
     add("task", contracts.ExperimentTaskModel, _task(evaluation, manifests))
     add("run", contracts.ExperimentRunModel, _run(participant, evaluation, manifests, proven))
     return files
-
-
-def _provable(histories: Mapping[str, File]) -> dict[str, File]:
-    small = [(name, file) for name, file in histories.items() if file.size <= _MAX_HISTORY_BYTES]
-    totals = accumulate(file.size for _, file in small[:_MAX_HISTORIES])
-    return {
-        name: file for (name, file), total in zip(small, totals, strict=False) if total <= _MAX_TOTAL_BYTES
-    }
 
 
 def _ref(kind: str, name: str, version: str = _VERSION) -> Payload:
@@ -188,7 +181,7 @@ def _capture_spec(evaluation: Evaluation, proven: Mapping[str, tuple[str, File]]
         "capture_spec_id": _CAPTURE,
         "spec_version": _VERSION,
         "title": f"Evidence of {evaluation.task_id}",
-        "description": "Every episode's outcome, and as many behavior histories as RAES validates at once.",
+        "description": "Every episode's outcome, and the first few behavior histories.",
         "scope_refs": [_ref("task", evaluation.task_id), _ref("run", evaluation.run_id)],
         "capture_windows": [{"window_id": _WINDOW, "window_kind": "run", **times}],
         "capture_requirements": {

@@ -122,7 +122,7 @@ def test_faults_leave_no_mean_return_and_say_why():
     mean = measures(root)["mean-return"]
     assert (mean["value_status"], "value" in mean) == ("missing", False)
     assert "ended in a fault" in mean["limitations"][0]
-    assert proven_evidence(root) == ["episode-outcomes"]
+    assert [path.stem for path in root.glob("experiment/evidence/*")] == ["episode-outcomes"]
     assert not list(root.glob("episodes/*/closure.json"))
 
 
@@ -130,17 +130,13 @@ def test_a_stated_fault_return_is_what_a_fault_earns():
     assert measures(exported(evaluate(crash, fault_return=-5.0)))["mean-return"]["value"] == -5.0
 
 
-def test_histories_beyond_upstreams_limit_are_written_but_not_offered_as_proof(monkeypatch):
+def test_each_task_is_an_experiment_that_lists_every_history_and_offers_the_first(monkeypatch):
     monkeypatch.setattr(experiment, "_MAX_HISTORIES", 1)
-    root = exported(evaluate(lambda observation: 0))
-    assert proven_evidence(root) == ["episode-0", "episode-outcomes"]
-    assert len(read(root / "episodes/episode-1/behavior-history.json")) == 9
-
-
-def test_each_task_of_a_suite_is_an_experiment_of_its_own():
     export = exported(evaluate(lambda observation: 0, ["CartPole-v1", "MountainCar-v0"])).parent
     assert [measures(export / f"task-{n}")["mean-return"]["value"] for n in (0, 1)] == [3, -3]
-    assert proven_evidence(export / "task-1") == ["episode-2", "episode-3", "episode-outcomes"]
+    assert proven_evidence(export / "task-1") == ["episode-2", "episode-outcomes"]
+    uri, last = "episodes/episode-3/behavior-history.json", read(export / "task-1/episodes.json")[-1]
+    assert last["files"][uri] == hashlib.sha256((export / "task-1" / uri).read_bytes()).hexdigest()
 
 
 def record(keep="all", **options):
