@@ -5,7 +5,7 @@ PYTHONS ?= $(PYTHON)
 BENCHMARKS ?= recording records vector specialisation training bounds serving evaluation arm archetype_codec results
 DEV := .venv/bin
 
-.PHONY: demo test lint bench test-install test-archetype
+.PHONY: demo test lint bench stress test-install test-archetype
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -21,6 +21,9 @@ lint: .venv/installed
 
 bench: .venv/installed
 	for name in $(BENCHMARKS); do $(DEV)/python benchmarks/$$name.py || exit; done
+
+stress: .venv/installed
+	$(DEV)/python benchmarks/stress.py
 
 # From a wheel and from git, on each interpreter in PYTHONS.
 test-install: .venv/installed

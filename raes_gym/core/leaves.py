@@ -13,7 +13,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, unstack
-from raes_gym.core.space_json import canonical_json, value_from_json, value_to_json
+from raes_gym.core.space_json import canonical_json, reading, value_from_json, value_to_json
 
 # Values of no fixed size stand in a row as the SHA-256 of their text, which travels beside the rows.
 Texts: TypeAlias = dict[bytes, str]
@@ -191,7 +191,8 @@ class TextLeaf:
         stored = (texts[key] for key in rows[self.name].tolist())
         if isinstance(self.space, spaces.Text):
             return stored
-        return (value_from_json(self.space, json.loads(text)) for text in stored)
+        with reading(f"The column {self.name}"):
+            return [value_from_json(self.space, json.loads(text)) for text in stored]
 
 
 Leaf: TypeAlias = ArrayLeaf | TextLeaf

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from gymnasium.vector.utils import create_empty_array
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import Space, stack, unstack
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import DamagedRun, InputError, RaesGymError
 
 # A description is read from files and replies, and building a Box allocates its bounds.
 MAX_ELEMENTS = 2**26
@@ -109,6 +111,17 @@ def value_from_json(space: Space, data: Any) -> Any:
 
 # What a value, or its JSON, raises when it does not have its space's form.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
+
+@contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Turn malformed content of a run into `DamagedRun`."""
+    try:
+        yield
+    except RaesGymError:
+        raise
+    except MALFORMED as error:
+        raise DamagedRun(f"{place} cannot be read: {str(error)[:300]}") from None
 
 
 def _items_from_json(space: Any, data: list[Any], stacked: bool) -> Any:

@@ -1,5 +1,6 @@
 """The episode: one small immutable value from which every RAES record follows."""
 
+import hashlib
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from raes_gym.core.codec import REWARD, Rows
 from raes_gym.core.endings import Ending, Outcome, terminal_reason_of
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
-from raes_gym.core.space_json import value_from_json
+from raes_gym.core.space_json import reading, value_from_json
 from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.entry import LONG_SEED, Entry
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS, Task
@@ -105,20 +106,32 @@ class Episode:
     @cached_property
     def infos(self) -> dict[str, list[Any]]:
         """For each of `info_keys`, `steps + 1` plain values; None where the env gave none."""
-        rows = [json.loads(text) for text in self.values(INFOS)] if self.task.info_keys else []
-        return {key: [row.get(key) for row in rows] for key in self.task.info_keys}
+        rows = map(json.loads, self.values(INFOS) if self.task.info_keys else ())
+        with reading(f"The infos of episode {self.episode_id}"):
+            read = list(rows)
+            return {key: [row.get(key) for row in read] for key in self.task.info_keys}
 
     def values(self, track: str) -> Iterator[Any]:
         """The "observations" or "actions" one at a time, in memory that does not grow with the episode."""
-        return _values(self.task, self._rows, track)
+        return _values(self.task, self.pieces, track)
 
-    def pieces(self, track: str) -> Iterable[Rows]:
-        """The packed rows of a track, as they are hashed."""
-        return self._rows(track)
+    def pieces(self, track: str) -> Iterator[Rows]:
+        """The packed rows of a track. After the last, raises `DamagedRun` if they are not those recorded."""
+        hasher, count = hashlib.sha256(), 0
+        for piece in self._rows(track):
+            hasher.update(raw_bytes(piece.packed))
+            count += len(piece.packed)
+            yield piece
+        stated = self.entry.actions_digest if track == ACTIONS else self.entry.observations_digest
+        if count != self.steps + (track != ACTIONS) or (track != INFOS and hasher.digest() != stated):
+            raise DamagedRun(
+                f"The {track} of episode {self.episode_id} are not those that were recorded. "
+                "`raes-gym verify` names the file."
+            )
 
     def turns(self) -> Iterator[Turn]:
         """Each row as the participant had it."""
-        return turns_of(self.task, self._rows)
+        return turns_of(self.task, self.pieces)
 
     @cached_property
     def lineage(self) -> Lineage:
@@ -148,17 +161,12 @@ class Episode:
         return list(itertools.islice(self.turns(), epoch + 1))
 
     def _whole(self, track: str) -> Rows:
-        pieces = list(self._rows(track))
-        row = self.task.codecs[track].row
-        count = sum(len(piece.packed) for piece in pieces)
-        if count != self.steps + (track != ACTIONS):
-            raise DamagedRun(
-                f"Episode {self.episode_id} has {count} {track} for {self.steps} steps. Verify the run."
-            )
+        pieces = list(self.pieces(track))
         if len(pieces) == 1:
             return pieces[0]
         texts = {key: text for piece in pieces for key, text in piece.texts.items()}
-        return Rows(np.ndarray(count, row, b"".join(raw_bytes(piece.packed) for piece in pieces)), texts)
+        data = b"".join(raw_bytes(piece.packed) for piece in pieces)
+        return Rows(np.ndarray(self.steps + (track != ACTIONS), self.task.codecs[track].row, data), texts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = {track: [self._whole(track)] for track in self.task.codecs}

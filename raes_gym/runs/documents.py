@@ -7,7 +7,7 @@ from pydantic import Field
 
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.model import Model, json_checksum
-from raes_gym.core.space_json import MALFORMED
+from raes_gym.core.space_json import reading
 from raes_gym.episodes.task import Task
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request
@@ -107,7 +107,7 @@ def load(store: Store, key: str, kind: type[Document]) -> Document | None:
     content = store.read(key)
     if content is None:
         return None
-    try:
+    with reading(key):
         data = json.loads(content)
         intact = _spell(data) == content and data.pop("checksum") == json_checksum(data)
         if intact and kind is RunFile and data["version"] > FORMAT_VERSION:
@@ -117,10 +117,6 @@ def load(store: Store, key: str, kind: type[Document]) -> Document | None:
             )
         if intact:
             return kind.model_validate(data)
-    except InputError:
-        raise
-    except MALFORMED as error:
-        raise DamagedRun(f"{key} cannot be read: {str(error)[:300]}") from None
     raise DamagedRun(f"{key} was changed: it does not match its checksum.")
 
 

@@ -1,5 +1,6 @@
 """Reads the Arrow streams of a run, which may be torn by a kill, or damaged."""
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,13 +41,34 @@ class Stream:
 
     def _parse(self, file: Any, size: int) -> Iterator[pa.RecordBatch]:
         try:
-            reader = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-            if not reader.schema.equals(self.schema):
+            messages = iter(pa.ipc.MessageReader.open_stream(file))
+            first = next(messages, None)
+            if first is not None and not pa.ipc.read_schema(first).equals(self.schema):
                 raise ValueError("its columns are not those of its task")
-            yield from reader
+            for message in messages:
+                if message.type != "record batch" or _is_compressed(message):
+                    raise ValueError("it holds something other than uncompressed record batches")
+                yield pa.ipc.read_record_batch(message, self.schema)
         except (pa.ArrowException, OSError):
             if self.sealed or file.tell() < size:
                 raise
+
+
+def _is_compressed(message: pa.Message) -> bool:
+    """If so, a small file could unpack to any size. pyarrow does not say, so read the flatbuffer."""
+    metadata = message.metadata
+
+    def number(kind: str, at: int) -> int:
+        return int(struct.unpack_from(kind, metadata, at)[0])
+
+    def field(table: int, index: int) -> int:
+        offsets = table - number("<i", table)
+        return number("<H", offsets + 4 + 2 * index) if 4 + 2 * index < number("<H", offsets) else 0
+
+    root = number("<I", 0)
+    header = root + field(root, 2)  # Message.header
+    older = message.metadata_version != pa.ipc.MetadataVersion.V5  # had another way to say so
+    return bool(older or field(header + number("<I", header), 3))  # RecordBatch.compression
 
 
 class Track:

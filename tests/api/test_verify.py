@@ -140,6 +140,12 @@ def test_a_forgery_with_a_fresh_seal_is_still_found(recorded, table, change, cla
     assert problem in " ".join(open_run("run").verify(replay=True).claims[claim].problems)
 
 
+def test_changed_values_are_never_handed_out(recorded):
+    forge("observations", lambda rows: rows[3].update(observation=[0] * 4))
+    with pytest.raises(RaesGymError, match="observations of episode w0-l0-e0 are not those"):
+        _ = open_run("run").episodes[0].observations
+
+
 def test_a_header_that_claims_a_huge_space_is_refused_without_building_it(recorded):
     forge(header=lambda data: data["task"]["observation_space"].update(shape=[10**6, 10**6], low=0, high=1))
     assert "elements" in open_run("run").verify().integrity.problems[0]
