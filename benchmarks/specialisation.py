@@ -31,7 +31,7 @@ def visited_states(env_id, count, horizon=None):
     env = gym.make(env_id, max_episode_steps=horizon)
     model, data = env.unwrapped.model, env.unwrapped.data
     whole = mujoco.mjtState.mjSTATE_INTEGRATION
-    states = np.empty((1024, mujoco.mj_stateSize(model, whole)))
+    states = np.empty((512, mujoco.mj_stateSize(model, whole)))
     env.action_space.seed(0)
     env.reset(seed=0)
     for state in states:

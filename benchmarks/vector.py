@@ -1,7 +1,7 @@
 """Throughput of `make_vec` while it records, against peers that record nothing; and its memory.
 
-Contenders take turns and play the same number of steps from a reset, under the same random actions. Each of our
-turns lasts until all its steps have been hashed and written.
+Contenders take turns and play the same number of steps from a reset, under the same random actions. Each
+of our turns lasts until all its steps have been hashed and written. Run it on an idle machine.
 """
 
 import argparse
@@ -12,7 +12,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -78,10 +78,14 @@ def bare_engine(model, frame_skip, states, steps):
     return play
 
 
-def steps_per_round(env_id, num_envs, seconds):
+@cache
+def seconds_per_step(env_id):
     env, states = visited_states(env_id, 64)
-    cost = interleaved({"engine": bare_engine(env.model, env.frame_skip, states, 1)}, 3)["engine"] / 64
-    return max(4, math.ceil(seconds / (cost * num_envs)))
+    return interleaved({"engine": bare_engine(env.model, env.frame_skip, states, 1)}, 3)["engine"] / 64
+
+
+def steps_per_round(env_id, num_envs, seconds):
+    return max(3, math.ceil(seconds / (seconds_per_step(env_id) * num_envs)))
 
 
 def throughput(env_id, num_envs, round_seconds):
@@ -175,7 +179,7 @@ def main():
     parser.add_argument(
         "--round-seconds", type=float, default=0.06, help="the stock engine's time in a round"
     )
-    parser.add_argument("--memory-steps", type=int, default=200)
+    parser.add_argument("--memory-steps", type=int, default=120)
     arguments = parser.parse_args()
     mujoco.set_mju_user_warning(lambda _: None)
     start = time.perf_counter()

@@ -10,14 +10,24 @@ from raes_gym.envs.mujoco.parts import join, norm, sum_of_squares
 from raes_gym.envs.mujoco.robot import Robot, Verdict
 
 
-class Reacher(Robot):
+class _Arm(Robot):
     reads = ("xpos",)
 
+    reward_dist_weight: float = 1
+    reward_control_weight: float
+
+    def costs(self, miss: Array, actions: Array) -> dict[str, Array]:
+        return {
+            "reward_dist": -norm(miss) * self.reward_dist_weight,
+            "reward_ctrl": -sum_of_squares(actions) * self.reward_control_weight,
+        }
+
+
+class Reacher(_Arm):
     xml_file = "reacher.xml"
     frame_skip = 2
     default_camera_config = reacher_v5.DEFAULT_CAMERA_CONFIG
-    reward_dist_weight: float = 1
-    reward_control_weight: float = 1
+    reward_control_weight = 1
 
     def setup(self) -> None:
         self._fingertip, self._target = (self.model.body(name).id for name in ("fingertip", "target"))
@@ -32,24 +42,20 @@ class Reacher(Robot):
         return join(np.cos(angles), np.sin(angles), target, data.qvel[:, :2], self._miss(data)[:, :2])
 
     def judge(self, data: Data, actions: Array) -> Verdict:
-        distance = -norm(self._miss(data)) * self.reward_dist_weight
-        effort = -sum_of_squares(actions) * self.reward_control_weight
-        return distance + effort, None, {"reward_dist": distance, "reward_ctrl": effort}
+        infos = self.costs(self._miss(data), actions)
+        return infos["reward_dist"] + infos["reward_ctrl"], None, infos
 
     def _miss(self, data: Data) -> Array:
         miss: Array = data.xpos[:, self._fingertip] - data.xpos[:, self._target]
         return miss
 
 
-class Pusher(Robot):
-    reads = ("xpos",)
-
+class Pusher(_Arm):
     xml_file = "pusher_v5.xml"
     frame_skip = 5
     default_camera_config = pusher_v5.DEFAULT_CAMERA_CONFIG
     reward_near_weight: float = 0.5
-    reward_dist_weight: float = 1
-    reward_control_weight: float = 0.1
+    reward_control_weight = 0.1
 
     def setup(self) -> None:
         self._bodies = np.array([self.model.body(name).id for name in ("tips_arm", "object", "goal")])
@@ -65,10 +71,8 @@ class Pusher(Robot):
     def judge(self, data: Data, actions: Array) -> Verdict:
         hand, puck, goal = data.xpos.take(self._bodies, axis=1).swapaxes(0, 1)
         near = -norm(puck - hand) * self.reward_near_weight
-        distance = -norm(puck - goal) * self.reward_dist_weight
-        effort = -sum_of_squares(actions) * self.reward_control_weight
-        infos = {"reward_dist": distance, "reward_ctrl": effort, "reward_near": near}
-        return distance + effort + near, None, infos
+        infos = self.costs(puck - goal, actions) | {"reward_near": near}
+        return infos["reward_dist"] + infos["reward_ctrl"] + near, None, infos
 
 
 def _draw_points(

@@ -28,7 +28,7 @@ def test_make_vec_equals_gymnasiums_sync_env(env_id, other_arguments, mode):
         '<option integrator="Euler" sleep_tolerance="10"><flag sleep="enable"/></option>',
         '<option integrator="implicit" timestep="0.003" cone="elliptic" noslip_iterations="2"/>',
         '<actuator><general joint="foot_joint" dyntype="filter" ctrlrange="-1 1" gear="50"/></actuator>',
-        '<actuator><motor joint="foot_joint" ctrlrange="-1 1" gear="50" delay="0.01" nsample="6"/></actuator>',
+        '<actuator><motor joint="foot_joint" ctrlrange="-1 1" gear="50" delay=".01" nsample="6"/></actuator>',
         '<equality><joint joint1="leg_joint" joint2="thigh_joint"/></equality>',
         '<contact><exclude body1="world" body2="foot"/></contact>',
         '<worldbody><body mocap="true" pos="0.1 0 1"><geom size="0.07"/></body></worldbody>',
