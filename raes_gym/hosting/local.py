@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 
 from raes_gym.core.errors import InputError
-from raes_gym.envs.mujoco.catalog import _usable_cores as usable_cores
+from raes_gym.envs.mujoco.catalog import usable_cores
 from raes_gym.evaluation.driver import Pool, Reply
 from raes_gym.evaluation.protocol import Attempt
 from raes_gym.evaluation.shipping import pack

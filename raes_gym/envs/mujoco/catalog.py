@@ -46,7 +46,7 @@ def batched_simulator(spec: EnvSpec, num_envs: int, threads: int | None) -> Simu
 
     if limit == -1:  # Gymnasium's way to ask for no time limit
         spec = dataclasses.replace(spec, max_episode_steps=None)
-    return BatchedSimulator(task(**spec.kwargs), spec, num_envs, threads or _usable_cores())
+    return BatchedSimulator(task(**spec.kwargs), spec, num_envs, threads or usable_cores())
 
 
 def batched_task(spec: EnvSpec) -> Any:
@@ -75,7 +75,7 @@ def _mujoco_can_batch() -> bool:
     return all(getattr(mujoco, f"get_mjcb_{name}")() is None for name in _CALLBACKS)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     """MuJoCo's own default counts the machine's cores, also those that this process may not use."""
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
