@@ -185,13 +185,9 @@ def test_mistakes_in_serving_leave_no_run(served):
 
 @pytest.mark.parametrize("interrupts", [False, True])
 def test_the_command_serves_until_all_is_played(interrupts):
-    command = [
-        sys.executable,
-        "-c",
-        "from raes_gym.cli.main import main; main()",
-        "serve",
-        "example:cartpole",
-    ]
+    # A shell's background job would otherwise inherit an ignored SIGINT.
+    code = "import signal as s, raes_gym.cli.main as m; s.signal(s.SIGINT, s.default_int_handler); m.main()"
+    command = [sys.executable, "-c", code, "serve", "example:cartpole"]
     environment = {key: value for key, value in os.environ.items() if key != "RAES_GYM_TOKEN"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment}
     with subprocess.Popen([*command, "--episodes", "2", "--out", "run", "--json"], **pipes) as process:
