@@ -18,6 +18,12 @@ from raes_gym.contracts.participant import BACKEND, DECISION_MODE, Participant
 _PROVENANCE = (f"{BACKEND}.simulator",)
 _PROJECTION = f"{BACKEND}.view-rules"
 _LIMITATIONS = ("Observed values travel beside this view, which holds their digest.",)
+# What an authorization must repeat from the projection that it is for.
+_COORDINATES = (
+    "participant_address", "episode_id", "decision_epoch", "audience_scope_ref", "exposure_policy_ref",
+    "implementation_selection_ref", "projection_policy_ref", "projection_policy_revision",
+    "projection_policy_decision_ref",
+)  # fmt: skip
 
 
 class Decision(NamedTuple):
@@ -223,15 +229,6 @@ def _exposure_resolvers(participant: Participant, projection: Any) -> models.Par
         return models.ParticipantExposureAuthorizationRecordV2(
             source_ref=asked["item_ref"],
             source_layer_ref=_PROVENANCE[0],
-            participant_address=participant.address,
-            episode_id=projection.episode_id,
-            audience_scope_ref=projection.audience_scope_ref,
-            decision_epoch=projection.decision_epoch,
-            implementation_selection_ref=projection.implementation_selection_ref,
-            projection_policy_ref=_PROJECTION,
-            projection_policy_revision=policy_decision.revision,
-            projection_policy_decision_ref=policy_decision.decision_ref,
-            exposure_policy_ref=policy.policy_id,
             exposure_policy_version=policy.policy_version,
             exposure_policy_digest=policy.policy_digest,
             visibility_basis_ref=participant.boundary,
@@ -246,6 +243,7 @@ def _exposure_resolvers(participant: Participant, projection: Any) -> models.Par
             source_provenance_refs=_PROVENANCE,
             result_provenance_refs=_PROVENANCE,
             loss_and_limitations=_LIMITATIONS,
+            **{name: getattr(projection, name) for name in _COORDINATES},
             **asked,
             **grounds,
         )
