@@ -14,7 +14,7 @@ from raes_gym.episodes.task import ACTIONS, Bounds
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 
-# A behavior history costs about 0.3 ms a step, and an episode's surfaces as much as 50 steps.
+# A behavior history costs about 0.5 ms a step, and an episode's surfaces as much as 50 steps.
 SAMPLE_EPISODES = 20
 SAMPLE_STEPS = 250
 
