@@ -10,6 +10,7 @@ from typing import Any, Self
 from raes_gym.api.run import Run
 from raes_gym.core.errors import IncompleteRun, InputError
 from raes_gym.envs.source import Env, EnvName, EnvSource
+from raes_gym.evaluation.driver import what_remains
 from raes_gym.evaluation.planning import describe_env, plan_request, plan_task, whole_number
 from raes_gym.evaluation.protocol import admit, open_attempts
 from raes_gym.hosting.http.protocol import MAX_BODY_BYTES, check_token
@@ -37,7 +38,7 @@ class Server(HttpServer):
             raise session.failure
         run = Run(session.admitted.store)
         if run.unsealed:
-            raise IncompleteRun("; ".join(run.unsealed))
+            raise IncompleteRun(what_remains(run))
         return run
 
     def __enter__(self) -> Self:

@@ -50,6 +50,7 @@ def serve(
     from raes_gym.api.run import open_run
     from raes_gym.api.serve import serve
     from raes_gym.cli.show import print_run
+    from raes_gym.evaluation.driver import what_remains
     from raes_gym.evaluation.naming import env_named
 
     with serve(
@@ -88,8 +89,5 @@ def serve(
     run = open_run(out)
     print_run(run, as_json)
     if run.unsealed:
-        say(
-            "To go on, repeat the command with --resume; add --retry-unknown for a trial that was cut.",
-            error=True,
-        )
+        say(what_remains(run), error=True)
         raise typer.Exit(1)

@@ -1,18 +1,11 @@
 import pytest
 
-from raes_gym.cli.main import main
 from raes_gym.scenarios.scenario import load_scenario
 
 
-def exit_code(line):
-    with pytest.raises(SystemExit) as stop:
-        main(["scenario", *line.split()])
-    return stop.value.code
-
-
-def test_the_command_writes_what_it_is_asked_for():
+def test_the_command_writes_what_it_is_asked_for(cli):
     bounds = "--hide 0:2 --hide reward --max-steps 9 --max-seconds 1.5 --max-effort 3 --action-limit 0.5"
-    assert exit_code(f"Hopper-v5 --out new/a.sdl.yaml {bounds} --env-kwarg frame_skip=2") == 0
+    assert cli(*f"scenario Hopper-v5 --out new/a.sdl.yaml {bounds} --env-kwarg frame_skip=2".split())[0] == 0
     scenario = load_scenario("new/a.sdl.yaml")
     assert (scenario.env_id, scenario.env_kwargs) == ("Hopper-v5", {"frame_skip": 2})
     assert scenario.withheld_refs == ("observation.0-2", "reward", "evidence.episode")
@@ -29,6 +22,7 @@ def test_the_command_writes_what_it_is_asked_for():
         ("example:hopper --out a.yaml", "a scenario already"),
     ],
 )
-def test_a_mistake_exits_with_a_message(line, message, capsys):
-    assert exit_code(line) == 2
-    assert message in capsys.readouterr().err
+def test_a_mistake_exits_with_a_message(line, message, cli):
+    code, printed = cli("scenario", *line.split())
+    assert code == 2
+    assert message in printed
