@@ -40,6 +40,8 @@ class Arm(Robot):
     camera_name = "agentview"
 
     def setup(self) -> None:
+        if self.camera_name not in ("agentview", "wrist", None):
+            raise InputError(f"The arm's cameras are 'agentview' and 'wrist', not {self.camera_name!r}.")
         self.action_space = spaces.Box(-1, 1, (7,), np.float32)
         self._lowest, self._highest = self.model.actuator_ctrlrange[_HAND].T
 

@@ -20,6 +20,7 @@ from raes_gym.evaluation.replay import Diverged
 from raes_gym.hosting.archetype.contract import ACTION_SIZE, CAMERAS, PROPRIO_SIZES, ContractError
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 from raes_gym.scenarios.budgets import STEPS
+from raes_gym.wrappers.faults import mujoco_part
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Cameras:
         actions = episode.values(ACTIONS)
         view = {"render_mode": "rgb_array", "camera_name": camera, "width": self.size, "height": self.size}
         with rebuild(task.env, **view) as env:
+            model = mujoco_part(env, "model")
+            # Gymnasium would quietly draw from its free camera instead.
+            if model and camera not in (model.camera(index).name for index in range(model.ncam)):
+                raise ContractError(
+                    f"{task.name} has no camera named {camera}. Add it, or go without frames."
+                )
             observation, _ = env.reset(seed=episode.seed)
             for step, recorded in enumerate(episode.observations["eef_pos"]):
                 if step:

@@ -6,6 +6,7 @@ from typing import Any
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import Task
+from raes_gym.evaluation.replay import restore_all
 from raes_gym.hosting.archetype.contract import ContractError
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of
 from raes_gym.hosting.archetype.payloads import build_payloads
@@ -35,7 +36,7 @@ def export_archetype(
     for part in run.parts:
         check_spaces(part.header.task)
         budget = _budget(run, part)
-        for episode in map(part.episode, part.entries()):
+        for episode in restore_all(part):
             rollouts.append(rollout_of(episode, budget, cameras))
             trials.append(_trial(run, part, episode, len(trials), budget))
     request = HostedRequest(f"raes-gym:{run.digest}" if operation_id is None else operation_id, trials)

@@ -235,6 +235,8 @@ def test_the_bounded_scenario_shows_the_cube_to_the_evaluator_alone():
 def test_mistakes_are_explained():
     with pytest.raises(InputError, match=r"cube_spread must be a number from 0 to 0\.1"):
         gym.make(LIFT, cube_spread=3)
+    with pytest.raises(InputError, match="cameras are 'agentview' and 'wrist'"):
+        gym.make(LIFT, camera_name="top")
     with pytest.raises(InputError, match="needs 'goal_pos'"):
         expert_for(REACH)({"eef_pos": np.zeros(3)})
     assert expert_for("Hopper-v5") is None

@@ -170,7 +170,7 @@ def test_a_trial_that_cannot_be_played_stops_the_request_before_any_is(bad, mess
 @pytest.mark.parametrize(
     ("env", "policy", "options"),
     [
-        ("arm", "expert", {}),
+        ("arm", "expert", {"keep": "actions"}),
         (LIFT, "random", {"max_steps": 5, "env_kwargs": {"cube_spread": 0.01}}),
         (REACH, "random", {"max_steps": 5, "wrappers": [lambda env: gym.wrappers.ClipReward(env, -0.2, 1)]}),
         ("example:arm", "random", {}),
@@ -251,6 +251,19 @@ def test_frames_cross_as_references_to_images_stored_beside():
         assert (hashlib.sha256(image).hexdigest(), len(image)) == (frame["sha256"], frame["size_bytes"])
         assert imageio.imread(image).shape == (48, 48, 3)
     assert Runner(cameras=Cameras("again", 48)).play(payloads.request) == payloads
+
+
+def test_frames_never_come_from_another_camera():
+    episode = raes_gym.evaluate("Pusher-v5", "random", 1, out="run", max_steps=1).episodes[0]
+    with pytest.raises(ContractError, match="no camera named wrist"):
+        Cameras("frames").film(episode, "wrist")
+
+
+def test_the_command_exports_four_files_that_upstream_accepts(cli):
+    assert cli("run", LIFT, "--policy", "expert", "--episodes", 2, "--out", "run")[0] == 0
+    assert cli("export", "run", "--format", "archetype", "--out", "v1", "--operation-id", "mine")[0] == 0
+    manifest = upstream_validate(Payloads.read("v1"))
+    assert (manifest["operation_id"], manifest["success_count"]) == ("mine", 2)
 
 
 def test_a_frame_size_is_checked():
