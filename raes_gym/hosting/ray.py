@@ -74,12 +74,16 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
     Even with usage statistics off, Ray asks cloud metadata addresses which cloud it is in, unless its home
     directory holds a cluster configuration. So it gets a home of its own.
     """
+    with _variables(_PRIVATE):
+        import ray
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # also if it was imported earlier
+    # A process goes on using the first access token that it has read, so that stays in the real home.
+    ray._private.worker.ensure_token_if_auth_enabled()
+    token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
+    access = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.exists() else {}
     with TemporaryDirectory(prefix="raes-gym-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        with _variables({**_PRIVATE, "HOME": home}):
-            import ray
-
-            ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # also if it was imported earlier
+        with _variables({**_PRIVATE, **access, "HOME": home}):
             context = ray.init(
                 address="local",
                 num_cpus=cpus,

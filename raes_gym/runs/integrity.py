@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from raes_gym.core.errors import DamagedRun
+from raes_gym.core.model import Model
 from raes_gym.episodes.digest import Block, Tally, episode_digest
 from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS
@@ -190,7 +191,9 @@ def _manifest_problems(run: StoredRun) -> Iterator[str]:
     if (manifest.run, len(manifest.results)) != (run.file.checksum, request.shard_count):
         yield f"{MANIFEST_KEY} seals another request than the one in {RUN_KEY}."
         return
-    bound = [(documents.result_key(number), Result, each) for number, each in enumerate(manifest.results)]
+    bound: list[tuple[str, type[Model], str]] = [
+        (documents.result_key(number), Result, each) for number, each in enumerate(manifest.results)
+    ]
     for key, kind, checksum in [*bound, *((key, Start, each) for key, each in manifest.starts.items())]:
         if key not in run.keys:
             yield f"{key} is missing."

@@ -73,7 +73,7 @@ class LocalStore:
     def create(self, key: str, content: bytes | Path) -> bool:
         target = self.path(key)
         with writing(target):
-            target.parent.mkdir(parents=True, exist_ok=True)
+            _make_directory(target.parent)
             if isinstance(content, Path):
                 return _link(content, target)
             draft = target.with_name(f".{uuid.uuid4().hex}")
@@ -118,6 +118,14 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _make_directory(path: Path) -> None:
+    """Durably, as a start marker in a directory that a power cut loses would be lost too."""
+    if not path.is_dir():
+        _make_directory(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
 
 
 def _link(source: Path, target: Path) -> bool:

@@ -1,0 +1,104 @@
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from raes_gym import evaluate
+from raes_gym.core.errors import InputError
+from raes_gym.hosting import local
+from tests.evaluation.support import WALK, Noisy, evidence, neural, stochastic
+
+
+@pytest.mark.parametrize("request_of", [stochastic, neural])
+def test_one_request_gives_one_result_on_any_number_of_workers(request_of):
+    alone = evidence(request_of(workers=1))
+    assert evidence(request_of(workers=2)) == alone
+    assert evidence(request_of(workers=3)) == alone
+
+
+SCRIPT = """
+import sys
+import gymnasium as gym, raes_gym
+from gymnasium.envs.classic_control import CartPoleEnv
+
+print("script", file=sys.stderr)
+
+class Heavy(CartPoleEnv):
+    def __init__(self):
+        super().__init__()
+        self.gravity = 20
+
+gym.register("Heavy-v0", "__main__:Heavy", max_episode_steps=20)
+column = 3
+def policy(observation):
+    return int(observation[column] > 0)
+
+print(raes_gym.evaluate("Heavy-v0", policy, 5).digest)
+print({"raes", "torch", "mujoco", "ray", "scipy"} & set(sys.modules))
+print(raes_gym.evaluate("Heavy-v0", policy, 5, workers=2).digest)
+print(raes_gym.evaluate(lambda: gym.make("Heavy-v0"), policy, 5, workers=2).digest)
+"""
+
+
+def test_a_script_with_no_main_guard_ships_its_own_env_and_policy():
+    Path("script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    here, loaded, by_id, by_factory = done.stdout.split()
+    assert here == by_id == by_factory
+    assert loaded == "set()"
+    assert done.stderr.count("script\n") == 1
+
+
+class Slow(Noisy):
+    """Acts with the id of the process that plays it."""
+
+    def __call__(self, observation):
+        time.sleep(0.005)
+        return np.array([float(os.getpid())])
+
+
+def players(run):
+    return [int(episode.actions[0, 0]) for episode in run.episodes]
+
+
+@pytest.fixture
+def cheap_workers(monkeypatch):
+    monkeypatch.setattr(local, "_START_SECONDS", 0.01)
+    monkeypatch.setattr(local, "_IMPORT_SECONDS", {})
+    monkeypatch.setattr(local, "usable_cores", lambda: 2)
+
+
+def test_by_default_a_small_job_starts_no_process():
+    assert set(players(evaluate(WALK, Slow(), 5))) == {os.getpid()}
+
+
+@pytest.mark.usefixtures("cheap_workers")
+def test_by_default_a_long_job_spreads():
+    for policy in (Slow(), lambda observation: Slow()(observation)):
+        played = players(evaluate(WALK, policy, 12))
+        assert played[0] == os.getpid() != played[-1]
+
+
+@pytest.mark.usefixtures("cheap_workers")
+def test_by_default_a_policy_that_cannot_be_copied_stays_here():
+    locked, seen = Slow(), []
+    locked.lock = threading.Lock()
+    for policy in (locked, lambda observation: seen.append(1) or Slow()(observation)):
+        assert set(players(evaluate(WALK, policy, 12))) == {os.getpid()}
+    with pytest.raises(InputError, match=r"cannot be sent to a worker.*lock"):
+        evaluate(WALK, locked, 12, workers=2)
+
+
+def test_a_policy_that_workers_cannot_load_leaves_no_shard_unknown():
+    class Homebound(Noisy):
+        def __reduce__(self):
+            return __import__, ("absent_module",)
+
+    with pytest.raises(InputError, match=r"cannot load.*absent_module"):
+        evaluate(WALK, Homebound(), 2, out="run", workers=2)
+    assert not evaluate(WALK, Homebound(), 2, out="run", workers=1).unsealed
