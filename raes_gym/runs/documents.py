@@ -7,7 +7,7 @@ from pydantic import Field
 
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.model import Model, json_checksum
-from raes_gym.core.space_json import reading
+from raes_gym.core.space_json import canonical_json, reading
 from raes_gym.episodes.task import Task
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request
@@ -145,4 +145,4 @@ def open_or_create(store: Store, wanted: RunFile) -> RunFile:
 
 
 def _spell(data: Any) -> bytes:
-    return json.dumps(data, sort_keys=True, indent=1, allow_nan=False).encode() + b"\n"
+    return canonical_json(data).encode() + b"\n"
