@@ -4,10 +4,12 @@ python benchmarks/evaluation.py [batched] [workers] [scale] [small]
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from unittest import mock
 
 import numpy as np
 from timing import interleaved, print_table
@@ -66,13 +68,14 @@ def thinking(observation):
 
 
 def workers(episodes=64):
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     from raes_gym.hosting.ray import private_cluster
 
     def on(**where):
         return lambda: evaluate("Pendulum-v1", thinking, episodes, **where)
 
     seconds = interleaved({"1 worker": on(workers=1), "2 workers": on(workers=2)}, 1)
-    with private_cluster(2):
+    with tempfile.TemporaryDirectory() as home, mock.patch.dict(os.environ, HOME=home), private_cluster(2):
         evaluate("Pendulum-v1", thinking, 4, on="ray")  # starts its workers
         seconds |= interleaved({"Ray": on(on="ray")}, 1)
     one, two, ray = seconds.values()

@@ -10,11 +10,10 @@ from raes_gym.episodes.task import Task
 from raes_gym.evaluation.driver import Launcher, Watcher, drive
 from raes_gym.evaluation.planning import describe_env, plan_request, plan_task, whole_number
 from raes_gym.evaluation.policies import Participant, load_policy, participant_of
-from raes_gym.evaluation.protocol import admit
+from raes_gym.evaluation.protocol import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
 from raes_gym.hosting.launchers import launcher_named
-from raes_gym.runs.documents import refuse_other_content
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location, TemporaryStore, open_store
 
@@ -71,7 +70,6 @@ def evaluate(
     store = TemporaryStore() if out is None else open_store(out)
     launcher = launcher_named(on, store)
     workers = None if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
-    refuse_other_content(store)  # before the seconds that an env or a model takes to load
     suite, wrappers = suite_of(env), tuple(wrappers)
     info_keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
     sources = [
@@ -94,7 +92,7 @@ def evaluate(
     identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
     request = plan_request(planned, identity, seed, width, fault_return, keep)
     doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
-    job = Job(admit(store, request, doubt, resume=resume), sources, participants)
+    job = Job(propose(store, request, doubt, resume=resume), sources, participants)
     drive(job, launcher, workers, retry_unknown, watcher or Watcher())
     return Run(store)
 

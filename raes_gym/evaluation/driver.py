@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeAlias
 
 from raes_gym.core.errors import IncompleteRun, RaesGymError
-from raes_gym.evaluation.protocol import Attempt, open_attempts, seal
+from raes_gym.evaluation.protocol import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
 from raes_gym.wrappers.faults import describe
@@ -47,6 +47,7 @@ def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool
     stop, loss = threading.Event(), None
     if attempts:
         with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop, watcher):
+            establish(job.admitted)
             loss = _feed(job, pool, attempts, stop, watcher)
     sealed = seal(job.admitted)
     if stop.is_set():

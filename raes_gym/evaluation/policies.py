@@ -88,6 +88,10 @@ def participant_of(policy: Any, task: Task, policy_id: str | None) -> Participan
         seen = task.rules.observation_space if task.bounds else task.codecs[OBSERVATIONS].space
         policy.check_spaces(seen, task.codecs[ACTIONS].space)
     batched = bool(getattr(policy, "batched", False))
+    if batched and hasattr(policy, "reset") and not hasattr(policy, "reset_rows"):
+        raise InputError(
+            "A batched policy's reset(seed) would never be called. Give it reset_rows(rows, seeds)."
+        )
     width = getattr(policy, "width", DEFAULT_WIDTH) if batched else 1
     if not isinstance(width, int) or not 1 <= width <= MAX_SLOTS:
         raise InputError(

@@ -25,7 +25,7 @@ from raes_gym.runs.writer import PartWriter, file_name
 
 @dataclass(frozen=True)
 class Admitted:
-    """A request that stands in a store. `vouched`: it stood before, and the caller answers for its code."""
+    """A request that a store accepts. `vouched`: it stood there, and the caller answers for its code."""
 
     store: Store
     file: RunFile
@@ -44,8 +44,22 @@ class Attempt(NamedTuple):
 
 def admit(store: Store, request: Request, unpinned: str | None = None, *, resume: bool = False) -> Admitted:
     """Create the run, or join the same request. `unpinned` names what the request cannot identify."""
+    admitted = propose(store, request, unpinned, resume=resume)
+    establish(admitted)
+    return admitted
+
+
+def establish(admitted: Admitted) -> None:
+    """The half of `admit` that writes."""
+    if documents.open_or_create(admitted.store, admitted.file).checksum != admitted.file.checksum:
+        raise InputError(f"Another command has just begun a run in {admitted.store}. Choose a new directory.")
+
+
+def propose(store: Store, request: Request, unpinned: str | None, *, resume: bool) -> Admitted:
+    """The half of `admit` that only reads, so that a launch that fails leaves nothing behind."""
+    documents.refuse_other_content(store)
     wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None)
-    found = documents.open_or_create(store, wanted)
+    found = documents.load(store, RUN_KEY, RunFile) or wanted
     if found.request is None:
         raise InputError(f"{store} holds a recording. Give the evaluation a directory of its own.")
     if found.request.digest != request.digest:
@@ -80,6 +94,9 @@ def _differences(stored: Any, asked: Any, path: str) -> Iterator[str]:
 
 def open_attempts(admitted: Admitted, *, retry_unknown: bool = False) -> list[Attempt]:
     """What may be played now: absent shards and, only if asked, unknown ones."""
+    shards = range(admitted.request.shard_count)
+    if admitted.store.read(RUN_KEY) is None:
+        return [Attempt(shard, 0) for shard in shards]
     run = StoredRun(admitted.store)
     if MANIFEST_KEY in run.keys:
         return []
@@ -87,7 +104,6 @@ def open_attempts(admitted: Admitted, *, retry_unknown: bool = False) -> list[At
     for shard, number in _starts(run):
         following[shard] = number + 1
     settled = {*run.finished_shards, *(() if retry_unknown else following)}
-    shards = range(admitted.request.shard_count)
     return [Attempt(shard, following.get(shard, 0)) for shard in shards if shard not in settled]
 
 

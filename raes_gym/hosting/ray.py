@@ -45,12 +45,11 @@ class OnRay:
     def _connected(self, workers: int | None) -> Iterator[tuple[Any, dict[str, str]]]:
         """Ray, and the variables that a task must set."""
         address = self.address or os.environ.get("RAY_ADDRESS")
-        address = None if address == "local" else address
-        with _variables({} if address else _PRIVATE), needs_extra("ray"):
+        with needs_extra("ray"):
             import ray
         if ray.is_initialized():
             yield ray, {}
-        elif address:
+        elif address and address != "local":
             try:
                 ray.init(address=address)
             except (ConnectionError, ValueError) as error:
@@ -74,15 +73,19 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
     Even with usage statistics off, Ray asks cloud metadata addresses which cloud it is in, unless its home
     directory holds a cluster configuration. So it gets a home of its own.
     """
-    with _variables(_PRIVATE):
-        import ray
-    ray._private.ray_constants.ENABLE_RAY_CLUSTER = False  # also if it was imported earlier
+    import ray
+
     # A process goes on using the first access token that it has read, so that stays in the real home.
     ray._private.worker.ensure_token_if_auth_enabled()
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
     access = {"RAY_AUTH_TOKEN_PATH": str(token)} if token.exists() else {}
-    with TemporaryDirectory(prefix="raes-gym-") as home:
+    with contextlib.ExitStack() as stack:
+        home = stack.enter_context(TemporaryDirectory(prefix="raes-gym-"))
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        # This process read the loopback setting when it imported Ray, and may join a real cluster later.
+        constants = ray._private.ray_constants
+        stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+        constants.ENABLE_RAY_CLUSTER = False
         with _variables({**_PRIVATE, **access, "HOME": home}):
             context = ray.init(
                 address="local",
@@ -92,10 +95,8 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
                 include_dashboard=False,
                 _node_ip_address="127.0.0.1",
             )
-        try:
-            yield context.address_info["address"]
-        finally:
-            ray.shutdown()
+        stack.callback(ray.shutdown)
+        yield context.address_info["address"]
 
 
 @contextlib.contextmanager

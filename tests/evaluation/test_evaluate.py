@@ -279,6 +279,7 @@ def test_keep_changes_no_digest(clean, keep):
         ({"policy": None}, "no policy for"),
         ({"policy": "best"}, "is not a policy"),
         ({"policy": Noisy}, "is a class"),
+        ({"policy": type("Forgetful", (Noisy,), {"batched": True})()}, "reset_rows"),
         ({"policy": 3}, "is not a policy"),
         ({"policy": "expert"}, "ships no expert"),
         ({"policy": "absent.py:policy"}, "Cannot load"),

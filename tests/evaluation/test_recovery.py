@@ -210,6 +210,14 @@ def test_what_cannot_be_pinned_inherits_scores_only_if_vouched_for(arguments, do
     assert evaluate(**arguments, resume=True).manifest.vouched
 
 
+def test_of_two_unpinned_commands_that_begin_together_one_is_refused():
+    request, store = evaluate(WALK, Noisy(), 1).request, LocalStore("run")
+    first, second = (protocol.propose(store, request, "the policy", resume=False) for _ in range(2))
+    protocol.establish(first)
+    with pytest.raises(InputError, match="Another command"):
+        protocol.establish(second)
+
+
 def test_a_recording_or_other_files_are_never_written_among():
     with raes_gym.make(WALK, record="recording") as env:
         env.reset(seed=0)

@@ -94,11 +94,11 @@ def test_by_default_a_policy_that_cannot_be_copied_stays_here():
         evaluate(WALK, locked, 12, workers=2)
 
 
-def test_a_policy_that_workers_cannot_load_leaves_no_shard_unknown():
+def test_a_policy_that_workers_cannot_load_leaves_nothing_behind():
     class Homebound(Noisy):
         def __reduce__(self):
             return __import__, ("absent_module",)
 
     with pytest.raises(InputError, match=r"cannot load.*absent_module"):
         evaluate(WALK, Homebound(), 2, out="run", workers=2)
-    assert not evaluate(WALK, Homebound(), 2, out="run", workers=1).unsealed
+    assert not Path("run").exists()
