@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import math
 import os
 import pickle
 import subprocess
@@ -17,6 +16,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from raes_gym.core.errors import RaesGymError
 from raes_gym.envs.source import Env, EnvName
@@ -27,10 +27,11 @@ from raes_gym.runs.reader import StoredRun
 from raes_gym.wrappers.faults import describe
 
 MODE = "rgb_array"
-FULL_RATE = 50  # frames a second, at most
+FULL_RATE = 50  # frames a second, roughly
 PREVIEW_RATE = 15
-PREVIEW_FRAMES = 120
+PREVIEW_SECONDS = 2, 8  # shorter episodes are slowed down, and longer ones sped up
 PREVIEW_WIDTH = 480
+POSTER_SIDE = 360
 
 
 def shoot(run: StoredRun, shot: Shot, env: EnvName | None) -> Take:
@@ -41,13 +42,16 @@ def shoot(run: StoredRun, shot: Shot, env: EnvName | None) -> Take:
         if MODE not in metadata.get("render_modes", ()):
             raise NoVideo(f"{episode.task.env.name} has no render mode {MODE!r}.")
         seconds = episode.task.step_seconds or 1 / (metadata.get("render_fps") or 30)
-        stride = math.ceil(1 / seconds / (PREVIEW_RATE if shot.most_bytes else FULL_RATE) - 1e-9)
-        rate = 1 / seconds / stride
-        if shot.most_bytes and episode.steps > stride * PREVIEW_FRAMES:
-            stride, rate = math.ceil(episode.steps / PREVIEW_FRAMES), PREVIEW_RATE
+        steps = max(episode.steps, 1)
+        length = float(np.clip(steps * seconds, *PREVIEW_SECONDS)) if shot.most_bytes else steps * seconds
+        stride = max(1, round(steps / length / (PREVIEW_RATE if shot.most_bytes else FULL_RATE)))
         frames = _frames(replayer, episode, stride, preview=bool(shot.most_bytes))
-        _encode(frames, shot, rate, (episode.steps / stride + 2) / rate)
-    return Take(speed=stride * seconds * rate)
+        last = _encode(frames, shot, steps / stride / length, length)
+    if shot.most_bytes:
+        poster = Image.fromarray(last)
+        poster.thumbnail((POSTER_SIDE, POSTER_SIDE))
+        poster.save(shot.poster, quality=70)
+    return Take(speed=steps * seconds / length)
 
 
 def _frames(replayer: Replayer, episode: Episode, stride: int, *, preview: bool) -> Iterator[NDArray[Any]]:
@@ -71,8 +75,9 @@ def _spare_a_software_renderer(env: Env) -> None:
         model.light_castshadow[:], model.mat_reflectance[:] = 0, 0  # type: ignore[union-attr]
 
 
-def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: float) -> None:
-    first = next(frames)
+def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: float) -> NDArray[Any]:
+    """Returns the last frame."""
+    first = frame = next(frames)
     source = [
         "-f",
         "rawvideo",
@@ -81,7 +86,7 @@ def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: fl
         "-s",
         f"{first.shape[1]}x{first.shape[0]}",
         "-r",
-        f"{rate:.4f}",
+        f"{rate:.6f}",
     ]
     options = ENCODINGS[shot.file.suffix.lower()]
     if shot.most_bytes:
@@ -106,6 +111,7 @@ def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: fl
         complaint = encoder.communicate()[1].decode(errors="replace").strip()
     if encoder.returncode:
         raise NoVideo(f"ffmpeg failed: {complaint[-300:]}")
+    return frame
 
 
 def main(log: Path) -> None:

@@ -1,7 +1,5 @@
 """Two runs of the same tasks, side by side."""
 
-import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raes_gym.core.errors import InputError
-from raes_gym.results.difference import Divergence, divergence, task_differences
+from raes_gym.results.difference import Divergence, first_difference, task_differences
 from raes_gym.results.intervals import (
     CONFIDENCE,
     Estimate,
@@ -151,7 +149,6 @@ def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comp
         )
         if first_values and second_values and name == other_name:
             aggregate = _gain(first_values, second_values, paired, rate=name == SUCCESS)
-    differing = _first_differing(a, b, ours, theirs) if _alike(a, b) else None
     return Comparison(
         *summaries,
         paired=paired,
@@ -160,7 +157,7 @@ def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comp
         aggregate=aggregate,
         identical=a.digest == b.digest,
         should_be_identical=_alike(a, b) and not (a.file.nonce or b.file.nonce),
-        first_difference=differing and divergence(a, b, differing),
+        first_difference=first_difference(a, b, ours, theirs) if _alike(a, b) else None,
         notes=tuple(dict.fromkeys(_notes(a, b, ours, theirs, summaries))),
     )
 
@@ -211,45 +208,6 @@ def _alike(a: StoredRun, b: StoredRun) -> bool:
     if a.request is None or b.request is None:
         return True
     return (a.request.policy, a.request.seed) == (b.request.policy, b.request.seed)
-
-
-def _first_differing(
-    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played]
-) -> tuple[int | None, int | None] | None:
-    """The index in each run of the first episodes that should be the same and are not."""
-    for first, second in zip(ours, theirs, strict=True):
-        if a.request:
-            others = dict(zip(second.column("seed").tolist(), _digests(second), strict=True))
-            trials = zip(first.column("seed").tolist(), _digests(first), strict=True)
-            pairs: Any = ((row, others[seed]) for seed, row in trials if seed in others)
-        else:
-            pairs = itertools.zip_longest(
-                _unmatched(first, second), _unmatched(second, first), fillvalue=(None, "")
-            )
-        for (index, digest), (other_index, other_digest) in pairs:
-            if digest != other_digest:
-                return index, other_index
-    return None
-
-
-def _digests(played: Played) -> Iterator[tuple[int, str]]:
-    return zip(played.column("episode").tolist(), played.rows["digest"].to_pylist(), strict=True)
-
-
-def _unmatched(played: Played, other: Played) -> Iterator[tuple[int, str]]:
-    """The episodes of writers that have no twin in the other run. Writers race for their numbers."""
-    twins = Counter(tuple(digest for _, digest in rows) for rows in _by_writer(other))
-    for rows in _by_writer(played):
-        digests = tuple(digest for _, digest in rows)
-        twins[digests] -= 1
-        if twins[digests] < 0:
-            yield from rows
-
-
-def _by_writer(played: Played) -> Iterator[list[tuple[int, str]]]:
-    rows = _digests(played)
-    for part in played.parts:
-        yield list(itertools.islice(rows, part.seal.episodes if part.seal else len(part.table)))
 
 
 def _notes(

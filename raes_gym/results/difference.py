@@ -1,6 +1,8 @@
 """Where two runs differ: in what they played, or in the first episode and step."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +49,7 @@ def task_differences(ours: Played, theirs: Played) -> list[str]:
     return found
 
 
-def _facts(task: Task, max_steps: int | None) -> Mapping[str, Any]:
+def _facts(task: Task, max_steps: int | None) -> dict[str, Any]:
     bounds, wrappers = task.bounds, task.env.wrappers
     return {
         "env": task.env.name,
@@ -67,7 +69,46 @@ def _facts(task: Task, max_steps: int | None) -> Mapping[str, Any]:
     }
 
 
-def divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> Divergence:
+def first_difference(
+    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played]
+) -> Divergence | None:
+    """Among the trials that both evaluations have, or among all episodes of two recordings."""
+    for first, second in zip(ours, theirs, strict=True):
+        if a.request:
+            others = dict(zip(second.column("seed").tolist(), _digests(second), strict=True))
+            trials = zip(first.column("seed").tolist(), _digests(first), strict=True)
+            pairs: Any = ((row, others[seed]) for seed, row in trials if seed in others)
+        else:
+            pairs = itertools.zip_longest(
+                _unmatched(first, second), _unmatched(second, first), fillvalue=(None, "")
+            )
+        for (index, digest), (other_index, other_digest) in pairs:
+            if digest != other_digest:
+                return _divergence(a, b, (index, other_index))
+    return None
+
+
+def _digests(played: Played) -> Iterator[tuple[int, str]]:
+    return zip(played.column("episode").tolist(), played.rows["digest"].to_pylist(), strict=True)
+
+
+def _unmatched(played: Played, other: Played) -> Iterator[tuple[int, str]]:
+    """The episodes of writers that have no twin in the other run. Writers race for their numbers."""
+    twins = Counter(tuple(digest for _, digest in rows) for rows in _by_writer(other))
+    for rows in _by_writer(played):
+        digests = tuple(digest for _, digest in rows)
+        twins[digests] -= 1
+        if twins[digests] < 0:
+            yield from rows
+
+
+def _by_writer(played: Played) -> Iterator[list[tuple[int, str]]]:
+    rows = _digests(played)
+    for part in played.parts:
+        yield list(itertools.islice(rows, part.seal.episodes if part.seal else len(part.table)))
+
+
+def _divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> Divergence:
     """How two episodes with different digests differ."""
     if episodes[0] is None or episodes[1] is None:
         return Divergence(episodes, None, "the other run has no such episode")

@@ -64,7 +64,7 @@ def export_minari(
         }
         storage.update_metadata(described | ({"algorithm_name": run.request.policy} if run.request else {}))
         remarks.append(f"With MINARI_DATASETS_PATH={root}, open it by minari.load_dataset({dataset_id!r}).")
-    if empty := len(run.episodes) - sum(np.count_nonzero(each.column("steps")) for each in tasks):
+    if empty := len(run.episodes) - sum(int(np.count_nonzero(each.column("steps"))) for each in tasks):
         remarks.append(f"Left out {counted(empty, 'episode')} without a step, which Minari cannot hold.")
     return remarks
 
@@ -117,8 +117,9 @@ def _check_space(label: str, space: Space) -> None:
 def _spec(task: Task) -> EnvSpec | None:
     """For `recover_environment()`, where the run can rebuild its env and Gymnasium can write that down."""
     try:
-        with rebuild(task.env) as env:
-            return env.spec if env.spec and env.spec.to_json() else None
+        env = rebuild(task.env)
+        env.close()
+        return env.spec if env.spec and env.spec.to_json() else None
     except (NotReplayable, TypeError, ValueError):
         return None
 

@@ -54,7 +54,7 @@ def earned(played: Played, fault_return: float | None) -> Earned:
             f"{counted(faults.sum(), 'episode')} ended in a fault, and a partial return could flatter. "
             "State what a fault earns, with fault_return= or --fault-return",
         )
-    if unusable := np.count_nonzero(~usable(returns)):
+    if unusable := int((~usable(returns)).sum()):
         return Earned(
             None, successes, f"{counted(unusable, 'return')} NaN, infinite or beyond {LARGEST_RETURN:g}"
         )

@@ -47,6 +47,11 @@ class Shot:
     file: Path
     most_bytes: int | None = None
 
+    @property
+    def poster(self) -> Path:
+        """Where a preview's last frame goes."""
+        return self.file.with_suffix(".jpg")
+
 
 @dataclass(frozen=True)
 class Take:

@@ -30,7 +30,8 @@ def estimate_parts(estimate: Estimate, *, rate: bool = False) -> tuple[str, str]
         return (percent if rate else number)(estimate.value), "no interval from one episode"
     values = estimate.value, estimate.low, estimate.high
     # A narrow interval gets the digits that tell its ends apart.
-    scale = min(max(map(abs, values)), (estimate.high - estimate.low) * 1000 or math.inf)
+    size, width = max(map(abs, values)), estimate.high - estimate.low
+    scale = min(size, width * 1000) if width > size * 1e-12 else size
     value, low, high = (percent(each) if rate else number(each, scale) for each in values)
     return value, f"[{low}, {high}]"
 

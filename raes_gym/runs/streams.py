@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
-from raes_gym.runs.tables import check_batch, rows_of, track_schema
+from raes_gym.runs.tables import check_batch, columns_of, pack_columns, track_schema
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,12 @@ class Track:
         self.row = row
 
     @cached_property
-    def _index(self) -> tuple[list[tuple[pa.RecordBatch, Any]], Any, Any]:
+    def _index(self) -> tuple[list[tuple[dict[str, Any], Any]], Any, Any]:
+        """Each batch's columns with its episode numbers, and the lowest and highest of these."""
         batches = [
-            (batch, batch.column(0).to_numpy()) for batch in self.stream.batches(mapped=True) if len(batch)
+            (columns_of(batch, self.row), batch.column(0).to_numpy())
+            for batch in self.stream.batches(mapped=True)
+            if len(batch)
         ]
         return (
             batches,
@@ -91,8 +94,8 @@ class Track:
 
     def rows(self, episode: int) -> Iterator[Rows]:
         batches, lowest, highest = self._index
-        for index in np.flatnonzero((lowest <= episode) & (episode <= highest)):
-            batch, keys = batches[index]
-            start, stop = keys.searchsorted([episode, episode + 1]).tolist()
+        for index in ((lowest <= episode) & (episode <= highest)).nonzero()[0].tolist():
+            columns, keys = batches[index]
+            start, stop = keys.searchsorted(episode), keys.searchsorted(episode, "right")
             if stop > start:
-                yield rows_of(batch.slice(start, stop - start), self.row)
+                yield pack_columns(columns, self.row, int(start), int(stop))

@@ -68,16 +68,34 @@ def rows_to_batch(
 
 
 def rows_of(batch: pa.RecordBatch, row: np.dtype[Any]) -> Rows:
-    packed = np.empty(batch.num_rows, row)
-    texts: Texts = {}
+    return pack_columns(columns_of(batch, row), row, 0, batch.num_rows)
+
+
+def columns_of(batch: pa.RecordBatch, row: np.dtype[Any]) -> dict[str, Any]:
+    """Views of a batch by field, which copy nothing. Numbers come as NumPy's, which slice far faster."""
+    columns = {}
     for name, column in zip(_stored_fields(row), batch.columns[2:], strict=True):
-        if row[name] == TEXT_FIELD:
-            packed[name] = [text_key(text, texts) for text in column.to_pylist()]
-            continue
-        if row[name].shape:
+        if shape := row[name].shape:
             size = column.type.list_size
             column = column.values.slice(column.offset * size, len(column) * size)
-        packed[name] = column.to_numpy(zero_copy_only=False).reshape(packed[name].shape)
+        numeric = row[name].base.kind in "iuf"
+        columns[name] = column.to_numpy().reshape(batch.num_rows, *shape) if numeric else column
+    return columns
+
+
+def pack_columns(columns: dict[str, Any], row: np.dtype[Any], start: int, stop: int) -> Rows:
+    """A copy of some rows of what `columns_of` gave."""
+    packed = np.empty(stop - start, row)
+    texts: Texts = {}
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray):
+            packed[name] = column[start:stop]
+        elif row[name] == TEXT_FIELD:
+            packed[name] = [text_key(text, texts) for text in column[start:stop].to_pylist()]
+        else:  # flags, which Arrow stores as bits
+            size = row[name].itemsize
+            flags = column[start * size : stop * size].to_numpy(zero_copy_only=False)
+            packed[name] = flags.reshape(packed[name].shape)
     return Rows(packed, texts)
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +17,7 @@ from raes_gym.results.intervals import Estimate, Floats
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _INK, _GRID = "#30363d", "#e6e8eb"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",
@@ -41,7 +42,7 @@ def histogram(
     values: Floats, label: str, colour: str, mean: Estimate | None = None, limit: float | None = None
 ) -> str:
     def draw(axes: Axes) -> None:
-        counts, edges = np.histogram(values, _edges(values))
+        counts, edges = np.histogram(values, _edges(values, limit))
         axes.bar(
             edges[:-1],
             counts,
@@ -96,8 +97,10 @@ def curves(lines: Sequence[tuple[Sequence[Point], str]], *, success: bool = Fals
     return _figure(draw, "steps", "success" if success else "return")
 
 
-def _edges(values: Floats) -> Floats:
+def _edges(values: Floats, limit: float | None) -> Floats:
     low, high = values.min(), values.max()
+    if limit:
+        return np.linspace(0, max(limit, high), _MOST_BINS + 1, dtype=np.float64)
     bins = int(np.clip(2 * np.sqrt(len(values)), 8, _MOST_BINS))
     if high - low <= 1e-9 * abs(high):
         return np.array(high + max(1, abs(high) / 100) * (np.arange(10) - 4.5), np.float64)

@@ -90,7 +90,7 @@ def render(
         version=version("raes-gym"),
     )
     missing = (f"No video: {clip.caption}" for each in filmed for clip in each.values() if not clip.video)
-    return page, list(dict.fromkeys(missing))
+    return page.lstrip(), list(dict.fromkeys(missing))
 
 
 def _names(runs: Sequence[StoredRun]) -> list[str]:
@@ -121,18 +121,18 @@ def _run_section(
 
 def _charts(played: Played, task: TaskSummary, returns: Floats | None, colour: str) -> Iterator[Chart]:
     if task.curve:
-        group = wording.counted(task.curve[0].episodes, "episode")
-        caption = f"Mean and quartiles of each {group}, in the order of ending."
+        group = f"about {wording.counted(task.curve[0].episodes, 'episode')} a point"
+        caption = f"Mean and quartiles, with {group}."
         yield Chart(charts.curves([(task.curve, colour)]), "Training curve", caption)
         if task.curve[0].success_rate is not None:
-            yield Chart(charts.curves([(task.curve, colour)], success=True), "Success", f"Of each {group}.")
+            yield Chart(charts.curves([(task.curve, colour)], success=True), "Success", f"With {group}.")
     if returns is not None:
         image = charts.histogram(returns, "return", colour, task.mean_return)
         yield Chart(image, "Returns", "The line is the mean, and the band its interval.")
     elif len(whole := played.column("total_reward")[whole_episodes(played)]):
-        caption = f"Of the {len(whole):,} that neither faulted nor were cut short. This is no score."
+        caption = f"Of {wording.counted(len(whole), 'whole episode')}. This is no score."
         yield Chart(charts.histogram(whole, "return", colour), "Returns", caption)
-    if task.lengths and not task.curve:
+    if task.lengths and task.lengths.least < task.lengths.most and not task.curve:
         caption = f"Mean {task.lengths.mean:,.1f}, from {task.lengths.least:,} to {task.lengths.most:,}."
         yield Chart(charts.histogram(played.column("steps"), "steps", colour), "Lengths", caption)
     for name, use in task.budgets.items():

@@ -16,7 +16,7 @@ from raes_gym.results.table import Played
 from raes_gym.results.video import Shot, film
 from raes_gym.runs.reader import StoredRun
 
-VIDEO_BYTES = 5_000_000  # for all videos of a page; Base64 adds a third
+VIDEO_BYTES = 4_000_000  # for all videos of a page; Base64 adds a third
 _MOST_BYTES_EACH = 600_000
 _MOST_STEPS_TO_REPLAY = 200_000
 
@@ -25,6 +25,7 @@ _MOST_STEPS_TO_REPLAY = 200_000
 class Clip:
     video: str | None  # a data URI
     caption: str  # or why there is no video
+    poster: str | None = None
 
 
 def chosen_episodes(played: Played) -> dict[int, str]:
@@ -53,13 +54,15 @@ def clips(run: StoredRun, episodes: Sequence[int], env: EnvName | None, most_byt
         size = min(most_bytes, _MOST_BYTES_EACH)
         shots = [Shot(index, Path(scratch, f"{index}.mp4"), size) for index in episodes if index not in made]
         for shot, take in zip(shots, film(run, shots, env), strict=True):
-            speed = "real time" if abs(take.speed - 1) < 0.01 else f"{take.speed:.2g} times real time"
-            made[shot.episode] = (
-                Clip(None, take.failure)
-                if take.failure
-                else Clip(data_uri("video/mp4", shot.file.read_bytes()), f"Replayed bit for bit, in {speed}.")
-            )
+            made[shot.episode] = Clip(None, take.failure) if take.failure else _clip(shot, take.speed)
     return made
+
+
+def _clip(shot: Shot, speed: float) -> Clip:
+    pace = "in real time" if abs(speed - 1) < 0.01 else f"at {float(f'{speed:.2g}'):g} times real speed"
+    video, poster = shot.file.read_bytes(), shot.poster.read_bytes()
+    caption = f"Replayed bit for bit, {pace}. The still is its end."
+    return Clip(data_uri("video/mp4", video), caption, data_uri("image/jpeg", poster))
 
 
 def _steps_to_replay(run: StoredRun, index: int) -> int:

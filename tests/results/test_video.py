@@ -1,0 +1,76 @@
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import imageio.v3 as iio
+import imageio_ffmpeg
+import numpy as np
+import pytest
+
+import raes_gym
+from raes_gym.core.errors import InputError
+from raes_gym.results import video
+from tests.results.support import PAYS, Pays, recorded
+
+
+def frames_of(path):
+    reader = imageio_ffmpeg.read_frames(str(path))
+    meta = next(reader)
+    return meta, np.array(
+        [np.frombuffer(frame, np.uint8).reshape(*meta["size"][::-1], 3) for frame in reader]
+    )
+
+
+def test_a_video_shows_each_state_of_its_episode_in_real_time():
+    run = recorded([1] * 8, "run", gym.make(PAYS, length=4))
+    meta, frames = frames_of(run.video(1, "new/a film.mp4"))
+    assert meta["fps"] == 10
+    assert frames[:, 5, 5, 0].tolist() == pytest.approx([0, 40, 80, 120, 160], abs=3)
+
+
+def test_an_env_that_the_run_cannot_rebuild_is_passed_as_a_function():
+    run = recorded([1, 1], "run", Pays(length=2))
+    assert iio.imread(run.video(0, "film.gif", lambda: Pays(length=2)))[:, 5, 5, 0].tolist() == [0, 40, 80]
+
+
+class Aborting(Pays):
+    def render(self):
+        os.abort()
+
+
+@pytest.mark.parametrize(
+    ("env", "reason"),
+    [(lambda: Pays(length=3), "would show another episode"), (lambda: Aborting(2), "status -6")],
+)
+def test_a_replay_that_differs_or_aborts_gives_a_reason_and_no_file(env, reason):
+    with pytest.raises(video.NoVideo, match=reason):
+        recorded([1, 1], "run", Pays(length=2)).video(0, "film.mp4", env)
+    assert [path.name for path in Path().iterdir() if not path.name.startswith("core")] == ["run"]
+
+
+@pytest.mark.opengl
+def test_mujoco_is_drawn_on_a_headless_machine_without_any_setting(monkeypatch):
+    for name in ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    run = raes_gym.evaluate("InvertedPendulum-v5", lambda _: np.array([3.0]), 1)
+    _, frames = frames_of(run.video(0, "film.webm"))
+    assert len(frames) == run.episodes[0].steps + 1
+    assert np.abs(frames[-1].astype(int) - frames[0]).max() > 50
+
+
+def test_where_mujoco_cannot_draw_it_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(video, "_PROBE", "import os; os._exit(134)")
+    monkeypatch.setattr(video, "opengl_backend", video.opengl_backend.__wrapped__)
+    with pytest.raises(video.NoVideo, match="apt-get install libosmesa6"):
+        raes_gym.evaluate("InvertedPendulum-v5", "random", 1).video(0, "film.mp4")
+
+
+@pytest.mark.parametrize(
+    ("index", "out", "reason"),
+    [(0, "kept.mp4", "exists"), (0, "film.txt", "ends in"), (1, "a.mp4", "no episode 1")],
+)
+def test_bad_requests_are_refused(index, out, reason):
+    Path("kept.mp4").write_text("mine")
+    with pytest.raises(InputError, match=reason):
+        recorded([1], "run").video(index, out)
+    assert Path("kept.mp4").read_text() == "mine"
