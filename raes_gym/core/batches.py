@@ -62,11 +62,13 @@ def unstack(space: Any, batch: Any) -> list[Any]:
 
 def take(space: Space, batch: Any, rows: Indices) -> Any:
     """A new batch of the chosen rows."""
+    if isinstance(space, ARRAY_SPACES):
+        return np.asarray(batch).take(rows, axis=0)
 
     def take_leaf(leaf: Space, items: Any) -> Any:
-        if isinstance(leaf, ARRAY_SPACES):
-            return np.asarray(items).take(rows, axis=0)
-        return tuple(items[row] for row in rows)
+        return (
+            take(leaf, items, rows) if isinstance(leaf, ARRAY_SPACES) else tuple(items[row] for row in rows)
+        )
 
     return map_leaves(take_leaf, space, batch)
 
@@ -82,10 +84,13 @@ def blank(space: Space, count: int) -> Any:
 
 def put(space: Space, batch: Any, rows: Indices, new: Any) -> None:
     """Overwrite `rows` of a batch that `blank` made."""
+    if isinstance(space, ARRAY_SPACES):
+        batch[rows] = new
+        return
 
     def put_leaf(leaf: Space, items: Any, new_items: Any) -> None:
         if isinstance(leaf, ARRAY_SPACES):
-            items[rows] = new_items
+            put(leaf, items, rows, new_items)
         else:
             for row, item in zip(rows, new_items, strict=True):
                 items[row] = item

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import Indices, Space, batch_length, map_leaves, take
+from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, batch_length, map_leaves, take
 from raes_gym.core.errors import ActionRefused
-from raes_gym.core.leaves import Texts, leaf_for
+from raes_gym.core.leaves import ArrayLeaf, Texts, leaf_for
 from raes_gym.core.space_json import MALFORMED, canonical_json, value_to_json
 
 REWARD = "reward"
@@ -47,6 +47,12 @@ class Codec:
         for path, leaf in self._leaves.items():
             leaf.fill(packed, _descend(batch, path), texts)
         return packed
+
+    def batch_bytes(self, batch: Any, count: int, texts: Texts) -> bytes:
+        leaf = self._leaves.get(())
+        if type(leaf) is ArrayLeaf:
+            return leaf.pack_all(batch, count)
+        return self.pack_batch(batch, count, texts).tobytes()
 
     def columns(self, rows: Rows) -> Any:
         """Read-only arrays with time first, nested as the space is. Values of no fixed size are tuples."""
@@ -95,6 +101,8 @@ def pack_actions(codec: Codec, actions: Any, count: int, texts: Texts) -> NDArra
 def take_actions(space: Space, actions: Any, rows: Indices, count: int) -> Any:
     """The chosen rows of a batch of `count` actions. The others are not looked at."""
     try:
+        if type(actions) is np.ndarray and len(actions) == count and isinstance(space, ARRAY_SPACES):
+            return actions.take(rows, axis=0)
         if (found := batch_length(space, actions)) != count:
             raise ValueError(f"there are {found} actions for {count} envs")
         return take(space, actions, rows)

@@ -1,6 +1,7 @@
 """The infos of several rows, as a simulator gives them and in Gymnasium's vector format."""
 
 import copy
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +12,9 @@ from raes_gym.core.batches import Indices
 
 # A dict for each row; or an array for each key, where an optional mask "_key" says which rows have it.
 Infos: TypeAlias = list[dict[str, Any]] | dict[str, Any]
+
+
+_SLOT = operator.itemgetter(0)
 
 
 def info_of_row(infos: Infos, row: int, keys: Iterable[str]) -> dict[str, Any]:
@@ -47,11 +51,15 @@ def only_keys(infos: Infos, keys: Sequence[str]) -> Infos:
 
 
 def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos]) -> dict[str, Any]:
-    """Gymnasium's format, from the infos of disjoint groups of slots. A key's first slot sets its dtype."""
+    """Gymnasium's format, from the infos of one or two groups of slots. A key's first slot sets its dtype."""
     merged: dict[str, Any] = {}
     rows: list[tuple[int, dict[str, Any]]] = []
     width = envs.num_envs
-    for slots, infos in sorted((group for group in groups if len(group[0])), key=lambda group: group[0][0]):
+    if len(groups) == 2 and len(groups[0][0]) and groups[1][0][0] < groups[0][0][0]:
+        groups = groups[::-1]
+    for slots, infos in groups:
+        if not (infos and len(slots)):
+            continue
         if isinstance(infos, list):
             rows += [(slot, info) for slot, info in zip(slots.tolist(), infos, strict=True) if info]
             continue
@@ -67,6 +75,7 @@ def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos])
                 spread[slots] = column
                 column = spread
             merged[key], merged[f"_{key}"] = column, present.copy()
-    for slot, info in sorted(rows, key=lambda row: row[0]):
+    rows.sort(key=_SLOT)
+    for slot, info in rows:
         envs._add_info(merged, info, slot)
     return merged

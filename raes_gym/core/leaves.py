@@ -52,6 +52,10 @@ class ArrayLeaf:
     def fill(self, rows: NDArray[Any], batch: Any, texts: Texts) -> None:
         rows[self.name] = self._batch(batch, len(rows))
 
+    def pack_all(self, batch: Any, count: int) -> bytes:
+        """Whole rows, for a leaf that is their only field."""
+        return self._batch(batch, count).astype(self.dtype, copy=False).tobytes()
+
     def column(self, rows: NDArray[Any], texts: Mapping[bytes, str]) -> Any:
         column = np.ascontiguousarray(rows[self.name])
         column.flags.writeable = False
@@ -102,7 +106,7 @@ class BoxActionLeaf(ArrayLeaf):
         code = _DTYPE_CODES.get(array.dtype)
         if code is None:
             raise ValueError(f"{self.name} has dtype {array.dtype}, where its space needs numbers")
-        if not np.isfinite(array).all():
+        if np.count_nonzero(np.isfinite(array)) < array.size:  # quicker than `all`
             raise ValueError(f"{self.name} holds NaN or infinity")
         rows[self.name] = array
         rows[self._code] = code

@@ -69,7 +69,7 @@ class RaesVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         if not self._slots.running.all():
-            raise not_running(self._slots.running)
+            raise not_running(int(self._slots.running.argmin()))
         moves = self._slots.step(self._all, self._actions)
         infos = _dicts(moves.infos, len(moves.moved))
         if len(infos) < self.num_envs:

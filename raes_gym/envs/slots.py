@@ -72,7 +72,8 @@ class Slots:
         except BaseException as error:
             self.end(slots, cut_by_failed_reset(error))
             raise
-        self.end(slots, _RESET)
+        if np.count_nonzero(self.running[slots]):
+            self.end(slots, _RESET)
         if self.recorder:
             self.recorder.begin(slots.tolist(), seeds, generators, noted, trials)
             log_batch(self.recorder, slots, observations, infos, {})
@@ -124,7 +125,7 @@ class Slots:
             observations, infos = take(space, observations, rows), take_infos(infos, rows)
         if self.recorder and len(slots):
             acted[REWARD] = rewards
-            log_batch(self.recorder, slots, observations, infos, texts, acted)
+            log_batch(self.recorder, slots, observations, infos, texts, slots, acted)
         put(space, self._latest, slots, observations)
         if self.rules is None or self.rules.shows_reward:
             paid[slots] = rewards
@@ -163,7 +164,7 @@ class Slots:
         for row, slot, ended, cut in ending:
             success = None if silent else success_in(info_of_row(infos, row, SUCCESS_KEYS))
             self._end_one(slot, outcome_of_step(ended, cut, spent.get(slot), success))
-        return truncated | (over & ~terminated)
+        return truncated | (over & ~terminated) if spent or self._max_steps else truncated
 
     def _end_one(self, slot: int, outcome: Outcome) -> None:
         self.running[slot] = False

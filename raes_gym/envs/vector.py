@@ -39,7 +39,7 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         chosen, options = slots_to_reset(options, self.num_envs)
         if not self._begun and len(chosen) < self.num_envs:
-            raise not_running(self.slots.running)
+            raise not_running(0)
         infos = self.slots.reset(chosen, seeds_of(seed, chosen, self.num_envs), options)
         self._begun = True
         return self.slots.observe(self._all), vector_infos(self, (chosen, infos))
@@ -47,7 +47,7 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         """If one slot's env raises, the others still step and are recorded; then the exception is raised."""
         running = self.slots.running
-        if running.all():
+        if np.count_nonzero(running) == self.num_envs:  # quicker than `all`
             moves = self.slots.step(self._all, actions)
             groups = [(moves.moved, moves.infos)]
         elif self._begun and self.autoreset_mode is AutoresetMode.NEXT_STEP:
@@ -57,8 +57,8 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
             )
             groups = [(moves.moved, moves.infos), self._reopen(opening)]
         else:
-            raise not_running(running)
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and not running.all():
+            raise not_running(int(running.argmin()))
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and np.count_nonzero(running) < self.num_envs:
             infos = self._reopen_at_once(moves)
         else:
             infos = vector_infos(self, *groups)

@@ -71,7 +71,7 @@ _NO_ROWS: list[Any] = [hashlib.sha256(), 0, 0.0]
 
 def raw_bytes(packed: NDArray[Any]) -> Any:
     """Contiguous rows as a flat buffer, without a copy."""
-    return packed.view(np.uint8).data if packed.itemsize else b""
+    return np.ndarray(packed.nbytes, np.uint8, packed).data  # `view` would check each field, in Python
 
 
 def episode_digest(layout: bytes, observations: bytes, actions: bytes, ending: tuple[Any, ...]) -> str:

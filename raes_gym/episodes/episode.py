@@ -95,11 +95,11 @@ class Episode:
     @cached_property
     def actions(self) -> Any:
         """`steps` rows. Box actions of several dtypes are widened here; `values` has each in its own."""
-        return self.task.codecs[ACTIONS].columns(self._whole(ACTIONS))
+        return self.task.codecs[ACTIONS].columns(self._acted)
 
     @cached_property
     def rewards(self) -> NDArray[np.float64]:
-        rewards: NDArray[np.float64] = self._whole(ACTIONS).packed[REWARD].copy()
+        rewards: NDArray[np.float64] = self._acted.packed[REWARD].copy()
         rewards.flags.writeable = False
         return rewards
 
@@ -159,6 +159,11 @@ class Episode:
         if not 0 <= epoch <= last:
             raise InputError(f"Episode {self.episode_id} has decision epochs 0 to {last}, not {epoch}.")
         return list(itertools.islice(self.turns(), epoch + 1))
+
+    @cached_property
+    def _acted(self) -> Rows:
+        """Actions and rewards share a track, which is read and hashed once for both."""
+        return self._whole(ACTIONS)
 
     def _whole(self, track: str) -> Rows:
         pieces = list(self.pieces(track))

@@ -90,10 +90,12 @@ class Recorder:
             latest[slot] = (episode, slot, lineage, number, trial, options, seed, generator)
             running[slot] = True
 
-    def log(self, keys: Any, observed: Any, acted: Any, infos: bytes | None, texts: Texts) -> None:
-        """Append a row to each episode in `keys`, from buffers of packed rows. Row zero has no `acted`."""
-        self._log.append((keys, observed, acted, infos, texts))
-        self._logged += len(observed) + _LOG_ENTRY_BYTES + (len(acted) if acted else 0)
+    def log(
+        self, keys: bytes, observed: bytes, stepped: bytes, acted: bytes, infos: bytes | None, texts: Texts
+    ) -> None:
+        """Append packed rows: an observation to each episode in `keys`, an action to each in `stepped`."""
+        self._log.append((keys, observed, stepped, acted, infos, texts))
+        self._logged += len(observed) + len(acted) + _LOG_ENTRY_BYTES
         if texts:
             self._logged += sum(map(len, texts.values()))
 
@@ -232,12 +234,11 @@ def _drain(items: list[Any]) -> list[Any]:
 
 
 def _blocks(task: Task, log: list[tuple[Any, ...]]) -> dict[str, Block]:
-    keys, observed, acted, infos, texts = zip(*log, strict=True)
+    keys, observed, stepped, acted, infos, texts = zip(*log, strict=True)
     merged: Texts = {}
     for each in filter(None, texts):
         merged.update(each)
-    stepped = [key for key, row in zip(keys, acted, strict=True) if row is not None]
-    tracks = {OBSERVATIONS: (keys, observed), ACTIONS: (stepped, filter(None, acted))}
+    tracks = {OBSERVATIONS: (keys, observed), ACTIONS: (stepped, acted)}
     blocks = {}
     for track, codec in task.codecs.items():
         owners, rows = tracks.get(track, (keys, infos))

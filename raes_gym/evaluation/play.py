@@ -64,7 +64,7 @@ def record_failed_reset(recorder: Recorder, slot: int, trial: Trial, error: Exce
     observed = codec.pack(map_leaves(_blank, codec.space), texts)
     infos = recorder.pack_infos([{}], texts) if recorder.task.info_keys else None
     recorder.begin([slot], [trial.seed], [None], None, [trial.number])
-    recorder.log(struct.pack("<q", recorder.keys[slot]), observed, None, infos, texts)
+    recorder.log(struct.pack("<q", recorder.keys[slot]), observed, b"", b"", infos, texts)
     recorder.end(slot, Outcome(Ending.SIMULATOR_FAULT, detail=f"reset() raised {describe(error)}"))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.codec import REWARD
-from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 _MOST_BYTES = 2**18
@@ -45,7 +44,7 @@ class Lane:
             # The byte of each number that holds its sign and top exponent bits: 0x7F or 0xFF if not finite.
             self.top_bytes = slice(action.itemsize - 1, None, action.itemsize)
 
-    def drain(self) -> tuple[bytes, Any]:
+    def drain(self) -> tuple[bytes, bytes]:
         """The rows of both tracks, which leaves the lane empty."""
         count = len(self.actions)  # noted last, so an interrupt cannot leave half a step among these
         batch: Any = self.actions
@@ -55,4 +54,4 @@ class Lane:
         acted[REWARD] = self.rewards[:count]
         observed = b"".join(self.observations[:count])
         self.actions, self.observations, self.rewards = [], [], array.array("d")
-        return observed, raw_bytes(acted)
+        return observed, acted.tobytes()

@@ -97,7 +97,7 @@ class EnvLoop:
         self._key = _pack_key(recorder.keys[0])
         self._counters = instability_counters(self.env)
         infos = recorder.pack_infos([info], texts) if self._notes_infos else None
-        recorder.log(self._key, observed, None, infos, texts)
+        recorder.log(self._key, observed, b"", b"", infos, texts)
         self._last, self._logged, self.running = (observed, texts), 0, True
         self._open_lane()
         if self.ledger is None:
@@ -188,7 +188,7 @@ class EnvLoop:
         if self.lane.actions:
             self._empty_lane()
         infos = recorder.pack_infos([info], texts) if self._notes_infos else None
-        recorder.log(self._key, observed, acted + paid, infos, texts)
+        recorder.log(self._key, observed, self._key, acted + paid, infos, texts)
         self._last = observed, texts
         self._logged += 1
         spent = None if ledger is None else ledger.spent(0).get(0)
@@ -211,7 +211,8 @@ class EnvLoop:
         lane = self.lane
         if count := len(lane.actions):
             self._last = lane.observations[count - 1], {}
-            self.recorder.log(self._key * count, *lane.drain(), None, {})
+            keys, (observed, acted) = self._key * count, lane.drain()
+            self.recorder.log(keys, observed, keys, acted, None, {})
             self._logged += count
 
     def _packed(self, noted: Any) -> bytes:

@@ -4,7 +4,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raes_gym.core.batches import Indices
 from raes_gym.core.errors import EpisodeNotRunning, InputError
@@ -37,8 +36,8 @@ def seeds_of(seed: Any, slots: Indices, num_envs: int) -> list[int | None]:
     )
 
 
-def not_running(running: NDArray[np.bool_]) -> EpisodeNotRunning:
+def not_running(slot: int) -> EpisodeNotRunning:
     return EpisodeNotRunning(
-        f"No episode is running in slot {running.argmin()}. Call reset() first and, where autoreset is "
+        f"No episode is running in slot {slot}. Call reset() first and, where autoreset is "
         "disabled, reset(options={'reset_mask': ended}) after each ending."
     )

@@ -40,8 +40,8 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
     ) -> None:
         if not isinstance(envs, VectorEnv):
             raise InputError(
-                f"RaesVectorWrapper takes a Gymnasium VectorEnv, not a {type(envs).__name__}. Use RaesWrapper "
-                "for a single env, and make_sb3_vec for Stable-Baselines3."
+                f"RaesVectorWrapper takes a Gymnasium VectorEnv, not a {type(envs).__name__}. Use "
+                "RaesWrapper for a single env, and make_sb3_vec for Stable-Baselines3."
             )
         super().__init__(envs)
         destination = Destination.of(record, keep)
@@ -56,14 +56,17 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         self._task = Task.of(_recipe(envs), *spaces, info_keys=info_keys)
         self._recorder: Recorder | None = None
         self._all = np.arange(envs.num_envs)
-        self._running = np.zeros(envs.num_envs, bool)
+        self._actions = self._task.codecs[ACTIONS]
+        self._waiting = {*range(envs.num_envs)}  # slots in which no episode runs
+        self._begun = False  # all slots have been reset, and are as the recorder knows them
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         slots, passed_on = slots_to_reset(options, self.num_envs)
+        if not self._begun and len(slots) < self.num_envs:
+            raise not_running(min(self._waiting))
         if self._recorder is None:
             engine = type(self.env.unwrapped).__name__
             self._recorder = self._destination.recorder(self._task, engine, None, self.num_envs)
-            self._begun = np.zeros(self.num_envs, bool)
             weakref.finalize(self, self._recorder.close)
         self._recorder.pace()
         seeds = seeds_of(seed if self._shows_seeds else None, slots, self.num_envs)
@@ -73,58 +76,55 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         self._end(slots, Outcome(Ending.RESET))
         self._recorder.begin(slots.tolist(), seeds, generators, noted)
         self._log_reset(slots, observations, infos)
+        self._waiting.difference_update(slots.tolist())
+        self._begun = True
         return observations, infos
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        recorder, moving = self._recorder, np.flatnonzero(self._running)
-        waiting = len(moving) < len(self._all)
-        if recorder is None or (
-            waiting and not (self._mode is AutoresetMode.NEXT_STEP and self._begun.all())
-        ):
-            raise not_running(self._running)
+        recorder, codec, moving, opening = self._recorder, self._actions, self._all, self._waiting
+        if recorder is None or (opening and not (self._mode is AutoresetMode.NEXT_STEP and self._begun)):
+            raise not_running(min(opening))
         recorder.pace()
         texts: Texts = {}
-        codec = self._task.codecs[ACTIONS]
-        chosen = take_actions(codec.space, actions, moving, self.num_envs) if waiting else actions
+        chosen = actions
+        if opening:
+            running = np.ones(len(moving), bool)
+            running[list(opening)] = False
+            moving = running.nonzero()[0]
+            chosen = take_actions(codec.space, actions, moving, len(self._all))
         acted = pack_actions(codec, chosen, len(moving), texts)
         try:
             result = observations, rewards, terminated, truncated, infos = self.env.step(actions)
         except Exception as error:  # some slots may have moved, and nothing says which
             self._end(moving, Outcome(Ending.SIMULATOR_FAULT, detail=describe(error)))
-            self._begun[:] = False
+            self._begun = False
             raise
-        opening = np.flatnonzero(~self._running) if waiting else self._all[:0]
-        ended = np.flatnonzero(np.logical_or(terminated, truncated) & self._running)
-        space, last, last_infos = self.single_observation_space, observations, infos
-        if self._mode is AutoresetMode.SAME_STEP and len(ended):
-            last = blank(space, self.num_envs)
-            put(space, last, self._all, observations)
-            put(space, last, ended, stack(space, [infos["final_obs"][slot] for slot in ended]))
-            last_infos, opening = infos.get("final_info", {}), ended
-        if len(moving):
-            acted[REWARD] = np.asarray(rewards)[moving]
-            done, keys = set(ended.tolist()), self._task.info_keys
-            noted = (
-                [info_of_row(last_infos if n in done else infos, n, keys) for n in moving.tolist()]
-                if keys
-                else []
-            )
-            log_batch(recorder, moving, take(space, last, moving) if waiting else last, noted, texts, acted)
-        for slot in ended.tolist():
-            success = success_in(info_of_row(last_infos, slot, SUCCESS_KEYS))
-            recorder.end(slot, outcome_of_step(bool(terminated[slot]), bool(truncated[slot]), None, success))
-            self._running[slot] = False
-        if count := len(opening):
-            recorder.begin(
-                opening.tolist(), [None] * count, [CONTINUED if self._shows_seeds else None] * count
-            )
-            self._log_reset(opening, observations, infos)
+        acted[REWARD] = np.asarray(rewards)[moving] if opening else rewards
+        ended = np.logical_or(terminated, truncated).nonzero()[0]
+        if opening:
+            self._autoreset(sorted(opening))
+        if not len(ended) or self._mode is not AutoresetMode.SAME_STEP:
+            log_batch(recorder, self._all, observations, infos, texts, moving, acted)
+            self._end_by_flags(ended, terminated, truncated, infos)
+            return result
+        space, last_infos = self.single_observation_space, infos.get("final_info", {})
+        last = blank(space, len(moving))
+        put(space, last, moving, observations)
+        put(space, last, ended, stack(space, [infos["final_obs"][slot] for slot in ended]))
+        keys = self._task.info_keys
+        noted = [
+            info_of_row(last_infos if n in ended else infos, n, keys) for n in range(len(moving)) if keys
+        ]
+        log_batch(recorder, moving, last, noted, texts, moving, acted)
+        self._end_by_flags(ended, terminated, truncated, last_infos)
+        self._autoreset(ended.tolist())
+        self._log_reset(ended, observations, infos)
         return result
 
     def close(self, **kwargs: Any) -> None:
         """Ends running episodes as interrupted, and seals what was recorded."""
         recorder, self._recorder = self._recorder, None
-        self._running[:] = False
+        self._waiting, self._begun = {*range(self.num_envs)}, False
         try:
             if recorder:
                 recorder.close()
@@ -138,18 +138,33 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         rows = slots if batch_length(space, observations) == self.num_envs else np.arange(len(slots))
         noted = [info_of_row(infos, row, keys) for row in rows] if keys else []
         log_batch(self._recorder, slots, take(space, observations, rows), noted, {})
-        self._running[slots] = self._begun[slots] = True
+
+    def _autoreset(self, slots: list[int]) -> None:
+        assert self._recorder
+        self._recorder.begin(
+            slots, [None] * len(slots), [CONTINUED if self._shows_seeds else None] * len(slots)
+        )
+        self._waiting.difference_update(slots)
+
+    def _end_by_flags(self, slots: Indices, terminated: Any, truncated: Any, infos: dict[str, Any]) -> None:
+        assert self._recorder
+        for slot in slots.tolist():
+            success = success_in(info_of_row(infos, slot, SUCCESS_KEYS))
+            self._recorder.end(
+                slot, outcome_of_step(bool(terminated[slot]), bool(truncated[slot]), None, success)
+            )
+            self._waiting.add(slot)
 
     def _end(self, slots: Indices, outcome: Outcome) -> None:
         assert self._recorder
-        for slot in slots[self._running[slots]].tolist():
+        for slot in sorted({*slots.tolist()} - self._waiting):
             self._recorder.end(slot, outcome)
-        self._running[slots] = False
+            self._waiting.add(slot)
 
     def _generators(self, slots: Indices, seeds: list[int | None]) -> list[Generator]:
         if not self._shows_seeds or None not in seeds:
             return [None] * len(slots)
-        if self._begun[slots].all():  # asking Async's workers would cost as much as a step
+        if self._begun:  # asking Async's workers would cost as much as a step
             return [CONTINUED] * len(slots)
         base: Any = self.env.unwrapped
         generators = base.get_attr("np_random")
