@@ -104,6 +104,8 @@ def run(
             say(str(error) or what_remains(finished), error=True)
             raise typer.Exit(1) from None
     print_run(finished, as_json)
+    if out is None:
+        say("This run is not kept. Give --out DIR to keep one.", error=True)
 
 
 def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any:

@@ -95,7 +95,7 @@ def plan_task(
     elif task.env.keeps_state:
         rounds = 1  # so each episode gets a new env, and depends on no other
     elif width == 1:
-        rounds = min(math.ceil(episodes / 32), 1000)
+        rounds = min(math.ceil(episodes / 16), 1000)
     else:
         # A row idles once it has played its share, and longer shards waste less of the batch on that.
         rounds = min(math.ceil(episodes / width / 4), 16)

@@ -53,7 +53,7 @@ def participant_fault(error: Exception) -> Outcome:
     return Outcome(Ending.PARTICIPANT_FAULT, detail=describe(error))
 
 
-def invalid_action(error: ActionRefused) -> Outcome:
+def invalid_action(error: Exception) -> Outcome:
     return Outcome(Ending.INVALID_ACTION, detail=describe(error))
 
 

@@ -108,14 +108,16 @@ class _Rows:
         slots = self._slots
         try:
             actions = take_actions(self._space, batch, active, self._width)
+        except Exception as error:  # the batch as a whole has the wrong form
+            slots.end(active, invalid_action(error))
+            return
+        try:
             try:
                 slots.step(active, actions)
             except ActionRefused:
                 rows = [row for row in range(len(active)) if self._admits(active, actions, np.array([row]))]
                 if rows:
                     slots.step(active[rows], take(self._space, actions, np.array(rows)))
-        except ActionRefused as error:  # the batch as a whole has the wrong form
-            slots.end(active, invalid_action(error))
         except Exception as error:  # the simulator failed as a whole
             assert slots.recorder
             slots.recorder.pace()  # raises again if it was the recorder that failed

@@ -40,7 +40,7 @@ class Participant:
         try:
             if MASKS not in inspect.signature(function).parameters:
                 return None
-        except ValueError:  # a builtin
+        except (ValueError, TypeError):  # compiled code
             return None
         if ledger:
             return ledger.action_masks
@@ -135,7 +135,8 @@ def _torch_digest(module: Any) -> str:
 def _numpy_calls(module: Any) -> Callable[..., Any]:
     torch = sys.modules["torch"]
     # PyTorch's own modules take only tensors. A forward() that the user wrote gets what any policy gets.
-    weights = next(module.parameters(), None) if module.forward.__module__.startswith("torch.") else None
+    is_stock = isinstance(module, torch.jit.ScriptModule) or module.forward.__module__.startswith("torch.")
+    weights = next(module.parameters(), None) if is_stock else None
 
     def act(observation: Any, **masks: Any) -> Any:
         if weights is not None:

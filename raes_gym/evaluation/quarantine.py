@@ -31,7 +31,7 @@ _KEYS = {
 _VALUES = {
     "a host path": re.compile(r"\A(/[^/\s]+/|~[^/\s]*/|[A-Za-z]:[\\/]|\\\\|file://)"),
     "a credential": re.compile(r"\A\w+://[^/\s:]+:[^/\s]+@"),
-    "placement": re.compile(r"\A(cuda|mps|xpu):\d+\Z"),
+    "placement": re.compile(r"\A(cuda|xpu)(:\d+)?\Z"),
 }
 _REMEDIES = {"a host path": "Give a path relative to the working directory, such as './robot.xml'"}
 

@@ -194,7 +194,8 @@ def _manifest_problems(run: StoredRun) -> Iterator[str]:
     bound: list[tuple[str, type[Model], str]] = [
         (documents.result_key(number), Result, each) for number, each in enumerate(manifest.results)
     ]
-    for key, kind, checksum in [*bound, *((key, Start, each) for key, each in manifest.starts.items())]:
+    bound += [(key, Start, each) for key, each in manifest.starts.items()]
+    for key, kind, checksum in bound:
         if key not in run.keys:
             yield f"{key} is missing."
         elif run.load(key, kind).checksum != checksum:

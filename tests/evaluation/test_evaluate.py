@@ -137,6 +137,30 @@ def test_a_broken_bound_loses_one_episode(adapt):
     assert digests(run)[1:] == digests(calm)[1:]
 
 
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_failed_reset_has_a_blank_in_any_space(batched):
+    class Wordy(gym.Env):
+        observation_space = gym.spaces.Dict(
+            word=gym.spaces.Text(4), level=gym.spaces.Discrete(3, start=2), seen=gym.spaces.MultiBinary(2)
+        )
+        action_space = gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return {"word": "a", "level": 3 // (seed % 2), "seen": np.ones(2, np.int8)}, {}
+
+        def step(self, action):
+            return self.reset(seed=1)[0], 1.0, True, False, {}
+
+    def policy(observation):
+        return [len(word) for word in observation["word"]] if batched else len(observation["word"])
+
+    policy.batched = batched
+    run = evaluate(Wordy, policy, 6, shard_size=6)
+    assert endings(run) == [["simulator_fault", "terminated"][each.seed % 2] for each in run.episodes]
+    assert len(set(endings(run))) == 2
+    assert run.verify(env=Wordy).ok
+
+
 def test_a_batched_policy_with_state_that_raises_loses_the_running_episodes_and_is_not_asked_again():
     class Failing(Recurrent):
         calls = 0
@@ -241,6 +265,20 @@ def test_a_torch_module_is_pinned_by_its_weights():
     network[0].bias.data[0] += 1
     with pytest.raises(InputError, match="another request: policy is 'torch:"):
         evaluate("Hopper-v5", network, 2, out="run")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_plays_and_a_tensor_with_gradients_is_no_fault_of_the_simulator():
+    import torch
+
+    network = torch_mlp()
+    assert endings(evaluate("Hopper-v5", torch.jit.script(network), 1)) == ["terminated"]
+
+    def policy(observations):
+        return network(torch.as_tensor(observations).float())
+
+    policy.batched = True
+    assert endings(evaluate("Hopper-v5", policy, 1)) == ["invalid_action"]
 
 
 def test_a_run_without_out_lasts_as_long_as_its_episodes():

@@ -47,6 +47,17 @@ def test_a_driver_that_is_killed_in_its_own_process_is_recovered():
     assert list(resets().values()) == [1] * 6
 
 
+def test_the_workers_of_a_killed_driver_publish_their_shards_and_end():
+    driver = python("walk(pause=0.3, workers=2)", stderr=subprocess.PIPE)
+    while len(list(Path().glob("run/shards/*/start-0.json"))) < 2 and driver.poll() is None:
+        time.sleep(0.01)
+    driver.kill()
+    assert driver.communicate()[1] == b""  # the workers share this pipe, so it closes when they have ended
+    assert raes_gym.open_run("run").unknown_shards == []
+    assert walk(pause=0.3).manifest.retried == []
+    assert list(resets().values()) == [1] * 6
+
+
 def test_an_env_that_kills_every_worker_leaves_most_shards_unplayed():
     with pytest.raises(IncompleteRun, match=r"A worker was lost .*signal 9"):
         evaluate(WALK, lambda _: os.kill(os.getpid(), signal.SIGKILL), 30, out="run", workers=2)
