@@ -1,6 +1,7 @@
 """The process that `video.film` starts. It reads its job from standard input, and logs each take."""
 
 import dataclasses
+import gc
 import itertools
 import json
 import os
@@ -119,6 +120,8 @@ def main(log: Path) -> None:
     gym.registry.update({spec.id: spec for spec in specs})
     run = StoredRun(store)
     for shot in shots:
+        # MuJoCo frees a closed env's shapes in whichever OpenGL context is current, so do it before the next.
+        gc.collect()
         try:
             take = shoot(run, shot, env)
         except Diverged as error:

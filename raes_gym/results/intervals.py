@@ -11,6 +11,7 @@ from scipy import special
 CONFIDENCE = 0.95
 RESAMPLES = 5000
 SEED = 0
+_UPPER = (1 + CONFIDENCE) / 2
 _GROUPS = 256
 _CELLS_AT_ONCE = 2**18
 
@@ -40,24 +41,23 @@ def allowing_the_unseen(rate: Estimate, episodes: int, least: float) -> Estimate
     """
     if rate.low is None or rate.high is None:
         return rate
-    z = float(special.ndtri((1 + CONFIDENCE) / 2))
+    z = float(special.ndtri(_UPPER))
     share = z**2 / (episodes + z**2)
     low, high = rate.value + share * (least - rate.value), rate.value + share * (1 - rate.value)
-    return Estimate(rate.value, min(rate.low, low), max(rate.high, high))
+    return Estimate(rate.value, max(min(rate.low, low), least), min(max(rate.high, high), 1))
 
 
 def mean_and_iqm(strata: Sequence[Floats]) -> tuple[Estimate, Estimate]:
     """The mean and the interquartile mean, with every stratum weighing the same and resampled apart."""
     exact, resampled = _bootstrap(strata, np.random.default_rng(SEED))
-    size = min(map(len, strata))
-    return _estimate(exact[0], resampled[0], size), _estimate(exact[1], resampled[1], size)
+    return _estimate(exact[0], resampled[0], strata), _estimate(exact[1], resampled[1], strata)
 
 
 def difference_of_means(first: Sequence[Floats], second: Sequence[Floats]) -> Estimate:
     """The mean of `second` less that of `first`, for independent samples in strata."""
     rng = np.random.default_rng(SEED)
     (a, resampled_a), (b, resampled_b) = _bootstrap(first, rng), _bootstrap(second, rng)
-    return _estimate(b[0] - a[0], resampled_b[0] - resampled_a[0], min(map(len, [*first, *second])))
+    return _estimate(b[0] - a[0], resampled_b[0] - resampled_a[0], [*first, *second])
 
 
 def _bootstrap(strata: Sequence[Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -107,11 +107,20 @@ def _statistics(values: Sequence[Floats], counts: Sequence[NDArray[Any]]) -> Flo
     return statistics
 
 
-def _estimate(value: float, resampled: Floats, size: int) -> Estimate:
-    """`size` is that of the smallest stratum."""
-    if size < 2:
+def _estimate(value: float, resampled: Floats, strata: Sequence[Floats]) -> Estimate:
+    if min(map(len, strata)) < 2:
         return Estimate(float(value), None, None)
-    # Plain percentiles are too narrow for few episodes. Widening them as Student's t does restores the rate.
-    tail = special.ndtr(np.sqrt(size / (size - 1)) * special.stdtrit(size - 1, (1 - CONFIDENCE) / 2))
-    low, high = np.quantile(resampled, [tail, 1 - tail])
-    return Estimate(float(value), float(min(low, value)), float(max(high, value)))
+    reach = np.quantile(resampled, [1 - _UPPER, _UPPER]) - value
+    low, high = value + _widening(strata) * np.array([min(reach[0], 0), max(reach[1], 0)])
+    return Estimate(float(value), float(low), float(high))
+
+
+def _widening(strata: Sequence[Floats]) -> float:
+    """Percentiles are too narrow for few episodes, by about the ratio of Welch's t to a normal interval."""
+    freedom = np.array([len(each) - 1 for each in strata])
+    variances = np.array([each.var() for each in strata]) / freedom
+    if not variances.any():
+        return 1
+    shares = variances / variances.sum()
+    student = special.stdtrit(1 / (shares**2 / freedom).sum(), _UPPER)
+    return float(student / special.ndtri(_UPPER) / np.sqrt(shares @ (freedom / (freedom + 1))))

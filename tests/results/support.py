@@ -23,8 +23,8 @@ class Pays(gym.Env):
     def __init__(self, length=1, goal=None, render_mode=None):
         self.length, self.goal, self.render_mode = length, goal, render_mode
 
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
+    def reset(self, **how):
+        super().reset(**how)
         self.count = 0
         return self.observe(), {}
 

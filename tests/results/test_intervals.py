@@ -36,10 +36,11 @@ def covers(estimate, truth):
 @pytest.mark.parametrize(
     ("draw", "size", "mean", "iqm"),
     [
+        (lambda rng, n: rng.normal(3, 2, n), 3, 3, 3),
         (lambda rng, n: rng.normal(3, 2, n), 10, 3, 3),
         (lambda rng, n: rng.exponential(1, n), 60, 1, 2 * (0.5 + 0.25 * np.log(0.25) - 0.75 * np.log(0.75))),
     ],
-    ids=["few", "skewed"],
+    ids=["three", "ten", "skewed"],
 )
 @pytest.mark.usefixtures("_remembered_draws")
 def test_intervals_cover_the_truth_at_their_stated_rate(draw, size, mean, iqm):

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -56,6 +57,27 @@ def test_mujoco_is_drawn_on_a_headless_machine_without_any_setting(monkeypatch):
     _, frames = frames_of(run.video(0, "film.webm"))
     assert len(frames) == run.episodes[0].steps + 1
     assert np.abs(frames[-1].astype(int) - frames[0]).max() > 50
+
+
+class CollectingLate(gym.Wrapper):
+    """Has earlier envs freed at the worst time: while its own OpenGL context is current."""
+
+    def __init__(self):
+        gc.disable()
+        super().__init__(gym.make("HalfCheetah-v5"))
+
+    def render(self):
+        frame = super().render()
+        gc.collect()
+        return frame
+
+
+@pytest.mark.opengl
+def test_later_shots_of_one_process_still_show_the_robot():
+    run = raes_gym.evaluate("HalfCheetah-v5", "random", 1, max_steps=2)
+    shots = [video.Shot(0, Path(f"{number}.mp4").absolute(), 10**5) for number in range(2)]
+    assert [take.failure for take in video.film(run, shots, CollectingLate)] == [None] * 2
+    assert len({shot.poster.read_bytes() for shot in shots}) == 1
 
 
 def test_where_mujoco_cannot_draw_it_says_what_to_install(monkeypatch):
