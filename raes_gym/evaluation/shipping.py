@@ -2,7 +2,10 @@
 
 import dataclasses
 import functools
+import os
+import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -29,6 +32,11 @@ def pack(job: Job) -> bytes:
             "Open such things on first use, or evaluate in this process with workers=1."
         ) from error
     return payload
+
+
+def import_path() -> str:
+    """The PYTHONPATH under which a worker on this machine imports what this process can."""
+    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
 
 
 def _portable(origin: Any) -> Any:

@@ -12,14 +12,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
-from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.evaluation.driver import Reply
 from raes_gym.evaluation.protocol import Attempt
-from raes_gym.evaluation.shipping import unpack, work_remotely
+from raes_gym.evaluation.shipping import import_path, unpack, work_remotely
 
 
 class Processes:
@@ -77,7 +76,7 @@ class _Worker:
         environment = {
             "OMP_NUM_THREADS": str(threads),
             **os.environ,
-            "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+            "PYTHONPATH": import_path(),
         }
         # The child inherits the mask, so Ctrl-C at the terminal reaches the driver alone.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

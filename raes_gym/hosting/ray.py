@@ -11,7 +11,7 @@ from typing import Any
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
 from raes_gym.evaluation.driver import Pool, Reply
 from raes_gym.evaluation.protocol import Attempt
-from raes_gym.evaluation.shipping import pack, work_remotely
+from raes_gym.evaluation.shipping import import_path, pack, work_remotely
 from raes_gym.evaluation.worker import Job
 
 
@@ -86,7 +86,7 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
         constants = ray._private.ray_constants
         stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
         constants.ENABLE_RAY_CLUSTER = False
-        with _variables({**_PRIVATE, **access, "HOME": home}):
+        with _variables({**_PRIVATE, **access, "HOME": home, "PYTHONPATH": import_path()}):
             context = ray.init(
                 address="local",
                 num_cpus=cpus,

@@ -9,7 +9,7 @@ import raes_gym
 from raes_gym.core.errors import StorageError
 from raes_gym.hosting.ray import private_cluster
 from raes_gym.runs.store import LocalStore
-from tests.evaluation.support import CRASHES, ROOT, check_recovery, evidence, neural, stochastic, walk
+from tests.evaluation.support import CRASHES, check_recovery, evidence, neural, stochastic, walk
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -19,7 +19,6 @@ def _stay_on_loopback(tmp_path_factory):
         patch.delenv("RAY_ADDRESS", raising=False)
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        patch.setenv("PYTHONPATH", str(ROOT))
         yield
 
 
