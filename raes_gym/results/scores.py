@@ -78,7 +78,7 @@ def normalised(
 ) -> tuple[str, list[Floats] | None]:
     """How a suite's episodes are put on one scale, and their values on it; None if a task has no score."""
     if ranges:
-        _check(ranges, [each.label for each in tasks])
+        ranges = _checked(ranges, [each.label for each in tasks])
         stated = ", ".join(f"{label} {low:g} to {high:g}" for label, (low, high) in ranges.items())
         name = f"return, scaled to 0..1 from {stated}"
     elif all(each.successes is not None for each in scores):
@@ -98,8 +98,8 @@ def normalised(
 
 
 def aggregate(tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges | None) -> Aggregate | None:
-    """None for a single task without `ranges`, and where a task has no score."""
-    if not tasks or (len(tasks) == 1 and not ranges):
+    """None for a recording, for a single task without `ranges`, and where a task has no score."""
+    if not tasks or tasks[0].planned is None or (len(tasks) == 1 and not ranges):
         return None
     name, values = normalised(tasks, scores, ranges)
     if values is None:
@@ -119,9 +119,11 @@ def _threshold(played: Played) -> float:
     return max(spec.reward_threshold or 0, 0)
 
 
-def _check(ranges: Ranges, labels: Sequence[str]) -> None:
-    if set(ranges) != set(labels):
+def _checked(ranges: Ranges, labels: Sequence[str]) -> Ranges:
+    """Those of `labels`. Others are let pass, so that one table of ranges serves many runs."""
+    if set(labels) - set(ranges):
         raise InputError(f"Normalising needs a range for each of the tasks {labels}, not for {list(ranges)}.")
     for label, pair in ranges.items():
         if np.shape(pair) != (2,) or not 1 / LARGEST_RETURN < pair[1] - pair[0] < LARGEST_RETURN:
             raise InputError(f"The range of {label} must be two finite returns, the lower first, not {pair}.")
+    return {label: ranges[label] for label in labels}

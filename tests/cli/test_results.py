@@ -40,8 +40,8 @@ def test_show_prints_scores_and_what_was_resampled(cli):
 def test_show_reads_only_the_episode_tables_of_a_bucket(cli, bucket):  # noqa: F811
     (part,) = scored([4, 6], bucket.url, shard_size=2).parts
     bucket.requests.clear()
-    code, text = cli("show", bucket.url)
-    assert (code, "mean return  5.000" in text) == (0, True)
+    code, text = cli("show", bucket.url, "--json")
+    assert (code, json.loads(text)["tasks"][0]["mean_return"]["value"]) == (0, 5)
     assert {path for _, path in bucket.requests if "/data/" in path} == {f"/runs/a/{part.files['episodes']}"}
 
 

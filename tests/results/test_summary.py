@@ -122,7 +122,7 @@ def test_wrappers_that_alter_rewards_or_keep_state_are_disclosed():
     [
         ({}, None, "reward threshold (10, 100)", (0.4 + 0.2) / 2),
         ({"env_kwargs": {"goal": 5}}, None, "success", (0.5 + 1) / 2),
-        ({}, {PAYS: (2, 4), OTHER: (0, 10)}, f"{PAYS} 2 to 4", (1 + 2) / 2),
+        ({}, {PAYS: (2, 4), OTHER: (0, 10), "Unplayed-v0": (0, 1)}, f"{PAYS} 2 to 4", (1 + 2) / 2),
         ({"wrappers": [lambda env: gym.wrappers.ClipReward(env, 0, 99)]}, None, "raw return", (4 + 20) / 2),
     ],
 )

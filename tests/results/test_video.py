@@ -7,6 +7,7 @@ import imageio.v3 as iio
 import imageio_ffmpeg
 import numpy as np
 import pytest
+from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 
 import raes_gym
 from raes_gym.core.errors import InputError
@@ -59,12 +60,12 @@ def test_mujoco_is_drawn_on_a_headless_machine_without_any_setting(monkeypatch):
     assert np.abs(frames[-1].astype(int) - frames[0]).max() > 50
 
 
-class CollectingLate(gym.Wrapper):
+class CollectingLate(HalfCheetahEnv):
     """Has earlier envs freed at the worst time: while its own OpenGL context is current."""
 
-    def __init__(self):
+    def __init__(self, **options):
         gc.disable()
-        super().__init__(gym.make("HalfCheetah-v5"))
+        super().__init__(**options)
 
     def render(self):
         frame = super().render()
@@ -73,10 +74,11 @@ class CollectingLate(gym.Wrapper):
 
 
 @pytest.mark.opengl
-def test_later_shots_of_one_process_still_show_the_robot():
+def test_later_shots_of_one_process_still_show_the_robot(monkeypatch):
     run = raes_gym.evaluate("HalfCheetah-v5", "random", 1, max_steps=2)
+    monkeypatch.setattr(gym.spec("HalfCheetah-v5"), "entry_point", CollectingLate)
     shots = [video.Shot(0, Path(f"{number}.mp4").absolute(), 10**5) for number in range(2)]
-    assert [take.failure for take in video.film(run, shots, CollectingLate)] == [None] * 2
+    assert [take.failure for take in video.film(run, shots, None)] == [None] * 2
     assert len({shot.poster.read_bytes() for shot in shots}) == 1
 
 
