@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,11 +46,11 @@ class OnRay:
     def _connected(self, workers: int | None) -> Iterator[tuple[Any, dict[str, str]]]:
         """Ray, and the variables that a task must set."""
         address = self.address or os.environ.get("RAY_ADDRESS")
-        with needs_extra("ray"):
-            import ray
-        if ray.is_initialized():
-            yield ray, {}
+        joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        if joined:
+            yield _ray(), {}
         elif address and address != "local":
+            ray = _ray()
             try:
                 ray.init(address=address)
             except (ConnectionError, ValueError) as error:
@@ -59,7 +60,13 @@ class OnRay:
                 yield ray, {}
         else:
             with private_cluster(workers and workers * self.num_cpus, self.num_gpus):
-                yield ray, {"HOME": str(Path.home())}
+                yield _ray(), {"HOME": str(Path.home())}
+
+
+def _ray() -> Any:
+    with needs_extra("ray"):
+        import ray
+    return ray
 
 
 # The second keeps it on the loopback address.
@@ -73,8 +80,9 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
     Even with usage statistics off, Ray asks cloud metadata addresses which cloud it is in, unless its home
     directory holds a cluster configuration. So it gets a home of its own.
     """
-    import ray
-
+    could_join = "ray" not in sys.modules or _ray()._private.ray_constants.ENABLE_RAY_CLUSTER
+    with _variables(_PRIVATE):
+        ray = _ray()
     # A process goes on using the first access token that it has read, so that stays in the real home.
     ray._private.worker.ensure_token_if_auth_enabled()
     token = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token")
@@ -82,9 +90,9 @@ def private_cluster(cpus: int | None = None, gpus: float = 0) -> Iterator[str]:
     with contextlib.ExitStack() as stack:
         home = stack.enter_context(TemporaryDirectory(prefix="raes-gym-"))
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        # This process read the loopback setting when it imported Ray, and may join a real cluster later.
+        # Ray reads the loopback setting at import, which may be past. A real cluster may be joined later.
         constants = ray._private.ray_constants
-        stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+        stack.callback(setattr, constants, "ENABLE_RAY_CLUSTER", could_join)
         constants.ENABLE_RAY_CLUSTER = False
         with _variables({**_PRIVATE, **access, "HOME": home, "PYTHONPATH": import_path()}):
             context = ray.init(
