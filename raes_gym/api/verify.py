@@ -134,7 +134,7 @@ def _replay(run: StoredRun, env: Env | EnvName | None, progress: Callable[[int],
             try:
                 replayer = Replayer(part, env)
             except NotReplayable as error:
-                skipped[str(error)] += len(part.table)
+                skipped[str(error)] += part.episode_count
                 continue
             with replayer:
                 for entry in part.entries():

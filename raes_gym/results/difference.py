@@ -105,7 +105,7 @@ def _unmatched(played: Played, other: Played) -> Iterator[tuple[int, str]]:
 def _by_writer(played: Played) -> Iterator[list[tuple[int, str]]]:
     rows = _digests(played)
     for part in played.parts:
-        yield list(itertools.islice(rows, part.seal.episodes if part.seal else len(part.table)))
+        yield list(itertools.islice(rows, part.episode_count))
 
 
 def _divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> Divergence:

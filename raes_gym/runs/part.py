@@ -51,6 +51,10 @@ class Part:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The episode table in pieces: a shard's by trial, and a writer's in the order of ending."""
+        # A live writer goes on, so its table is read once and kept: all readers then see the same episodes.
+        return self._read_batches() if self.seal else iter(self.table.to_batches())
+
+    def _read_batches(self) -> Iterator[pa.RecordBatch]:
         self.check_file(EPISODES)  # so that no score is ever read from a damaged table
         batches = self.episode_stream().batches()
         if self.shard is None:
@@ -66,7 +70,11 @@ class Part:
 
     @cached_property
     def table(self) -> pa.Table:
-        return pa.Table.from_batches(self.batches(), EPISODE_SCHEMA)
+        return pa.Table.from_batches(self._read_batches(), EPISODE_SCHEMA)
+
+    @property
+    def episode_count(self) -> int:
+        return self.seal.episodes if self.seal else len(self.table)
 
     def episode(self, entry: Entry) -> Episode:
         rows = functools.partial(self.rows, entry.episode, steps=entry.steps)

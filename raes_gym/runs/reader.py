@@ -147,17 +147,14 @@ class Episodes(Sequence[Episode]):
 
     @cached_property
     def _starts(self) -> list[int]:
-        counts = (part.seal.episodes if part.seal else len(part.table) for part in self._parts)
-        return [0, *itertools.accumulate(counts)]
+        return [0, *itertools.accumulate(part.episode_count for part in self._parts)]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Episode]:
         for part in self._parts:
-            # A live writer goes on, so its table is read once and kept.
-            batches = part.batches() if part.seal else part.table.to_batches()
-            yield from (part.episode(entry) for batch in batches for entry in entries_of(batch))
+            yield from map(part.episode, part.entries())
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...

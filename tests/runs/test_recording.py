@@ -251,3 +251,21 @@ def test_the_run_notes_the_stack_the_platform_and_the_model():
     assert header.provenance.versions["gymnasium"] == gym.__version__
     assert len(header.provenance.model_digest) == 64
     assert open_run("run").verify(replay=True).ok
+
+
+def test_an_open_run_keeps_one_view_of_a_writer_that_goes_on():
+    with RaesWrapper(Counter(1), "run") as env:
+
+        def record_one():
+            env.reset()
+            env.step(act(1))
+            assert env.last_episode  # which also writes it
+
+        record_one()
+        run = open_run("run")
+        first = run.episodes[0]
+        assert first.rewards.tolist() == [1]
+        record_one()
+        assert run.table()["digest"].to_pylist() == [first.digest]
+        assert run.summary().episodes == len(run.episodes) == 1
+        assert len(open_run("run").episodes) == 2
