@@ -65,7 +65,7 @@ class Run(StoredRun):
 
         Args:
             view: For Minari: "participant" (the default), or "simulator" for what a scenario withheld too.
-            env: For Minari: as for `verify`, to restore the observations that `keep="actions"` left out.
+            env: For RAES and Minari: as for `verify`, to restore what `keep="actions"` left out.
             operation_id: For Archetype: the id of the operation.
             frames: For Archetype: also render both cameras, this many pixels square.
         """

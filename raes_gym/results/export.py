@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from raes_gym.core.errors import InputError, needs_extra
+from raes_gym.core.errors import InputError, NotStored, needs_extra
 from raes_gym.results.soundness import require_integrity
 from raes_gym.results.staging import local_target, staged_directory
 from raes_gym.runs.reader import StoredRun
@@ -10,7 +10,7 @@ from raes_gym.runs.store import Location
 
 Format: TypeAlias = Literal["raes", "minari", "archetype"]
 View: TypeAlias = Literal["participant", "simulator"]
-_OPTIONS = {"raes": (), "minari": ("view", "env"), "archetype": ("operation_id", "frames")}
+_OPTIONS = {"raes": ("env",), "minari": ("view", "env"), "archetype": ("operation_id", "frames")}
 
 
 def export(run: StoredRun, out: Location, format: Format, **options: Any) -> list[str]:
@@ -26,6 +26,8 @@ def export(run: StoredRun, out: Location, format: Format, **options: Any) -> lis
         require_integrity(run)
         if not len(run.episodes):
             raise InputError(f"{run.store} has no episodes to export.")
+        if any(part.header.keep == "digests" for part in run.parts):
+            raise NotStored("The run has keep='digests', so it holds no values. Keep 'all' or 'actions'.")
         if format == "raes":
             from raes_gym.results.raes_export import export_raes
 

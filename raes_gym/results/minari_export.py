@@ -1,10 +1,12 @@
 """A run as Minari datasets, one for each task, written by Minari's own storage."""
 
+import errno
 import itertools
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -17,7 +19,7 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, stack
-from raes_gym.core.errors import InputError, NotStored
+from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_from_json
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
@@ -31,6 +33,7 @@ from raes_gym.runs.reader import StoredRun
 from raes_gym.scenarios.parts import leaves
 
 _DATASET_NAME = re.compile(r"[-\w]+-v\d+")
+_SPARE_BYTES = 2**26  # twice the most that HDF5 caches
 
 
 def export_minari(
@@ -43,10 +46,6 @@ def export_minari(
     """`directory` will become `target`: the dataset itself if it is named as one, or else their root."""
     if view not in get_args(View):
         raise InputError(f"The view {view!r} is not one of {', '.join(get_args(View))}.")
-    if any(part.header.keep == "digests" for part in run.parts):
-        raise NotStored(
-            "The run has keep='digests', so it holds no values. Record with keep='all' or 'actions'."
-        )
     tasks = [each for each in played_tasks(run, ("steps",)) if each.column("steps").any()]
     if not tasks:
         raise InputError(f"No episode of {run.store} has a step, and Minari cannot hold one without.")
@@ -99,9 +98,19 @@ def _write(played: Played, data: Path, bounded: bool, env: Env | EnvName | None)
     spec = None if bounded else _spec(task)  # under a scenario it would make an env that shows everything
     storage = MinariStorage.new(data, observed, acted, spec, "hdf5", jpeg_encoding=False)
     episodes = (each for part in played.parts for each in restore_all(part, env) if each.steps)
-    storage.update_episodes(_buffer(each, observed, acted, bounded) for each in episodes)
-    storage.update_episode_metadata(_metadata(played))
+    width = sum(codec.row.itemsize for codec in task.codecs.values())
+    roomy = _while_there_is_room(data, episodes, lambda episode: 2 * width * episode.steps)
+    storage.update_episodes(_buffer(each, observed, acted, bounded) for each in roomy)
+    storage.update_episode_metadata(_while_there_is_room(data, _metadata(played), lambda _: 0))
     return storage
+
+
+def _while_there_is_room(place: Path, items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[Any]:
+    """HDF5 crashes the interpreter on a full disk, so stop while it can still close its file."""
+    for item in items:
+        if shutil.disk_usage(place).free < size_of(item) + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, f"Less than {_SPARE_BYTES >> 20} MiB would be left on the device")
+        yield item
 
 
 def _check_space(label: str, space: Space) -> None:

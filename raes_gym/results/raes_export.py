@@ -8,8 +8,10 @@ import pyarrow.compute as pc
 
 from raes_gym.contracts.experiment import Evaluation, File, Measure, experiment_files, json_bytes
 from raes_gym.core.arguments import info_to_json
-from raes_gym.core.errors import NotStored, writing
+from raes_gym.core.errors import writing
+from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
+from raes_gym.evaluation.replay import restore_all
 from raes_gym.results.intervals import CONFIDENCE, Estimate
 from raes_gym.results.summary import TaskSummary, summary_of
 from raes_gym.results.table import Played, played_tasks
@@ -28,20 +30,16 @@ _OUTCOME_COLUMNS = (
 )
 
 
-def export_raes(run: StoredRun, directory: Path) -> None:
+def export_raes(run: StoredRun, directory: Path, env: Env | EnvName | None = None) -> None:
     """Write a folder for each task of `run` into the empty `directory`."""
-    for part in run.parts:
-        if part.header.keep != "all":
-            raise NotStored(
-                f"A behavior history holds a digest of each observation, and keep={part.header.keep!r} "
-                "left those out. Record with keep='all' to export RAES records."
-            )
     tasks = played_tasks(run)
     for number, (played, scores) in enumerate(zip(tasks, summary_of(run, tasks, None).tasks, strict=True)):
-        _export_task(run, number, played, scores, directory / f"task-{number}")
+        _export_task(run, number, played, scores, directory / f"task-{number}", env)
 
 
-def _export_task(run: StoredRun, number: int, played: Played, scores: TaskSummary, root: Path) -> None:
+def _export_task(
+    run: StoredRun, number: int, played: Played, scores: TaskSummary, root: Path, env: Env | EnvName | None
+) -> None:
     def write(uri: str, data: bytes) -> File:
         with writing(root / uri):
             (root / uri).parent.mkdir(parents=True, exist_ok=True)
@@ -50,9 +48,10 @@ def _export_task(run: StoredRun, number: int, played: Played, scores: TaskSummar
 
     scenario = write("scenario.sdl.yaml", played.task.scenario.encode())
     rows, histories = [], {}
-    for outcome in played.rows.select(_OUTCOME_COLUMNS).to_pylist():
+    episodes = (each for part in played.parts for each in restore_all(part, env))
+    for episode, outcome in zip(episodes, played.rows.select(_OUTCOME_COLUMNS).to_pylist(), strict=True):
         # Named by its place in the run, never by its id: a run from elsewhere could put a path there.
-        episode, name = run.episodes[outcome["episode"]], f"episode-{outcome['episode']}"
+        name = f"episode-{outcome['episode']}"
         files = {kind: write(f"episodes/{name}/{kind}.json", data) for kind, data in _records(episode)}
         if episode.steps:
             histories[name] = files["behavior-history"]

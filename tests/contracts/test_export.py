@@ -175,8 +175,8 @@ def test_a_recording_gives_records_that_hold_without_the_run_and_no_experiment()
     assert list(surface_violations(opened, files["surface"], files["context-view"])) == []
 
 
-@pytest.mark.parametrize("keep", ["actions", "digests"])
-def test_a_run_without_observations_is_refused_before_anything_is_written(keep):
-    with pytest.raises(raes_gym.RaesGymError, match="keep='all'"):
+@pytest.mark.parametrize(("keep", "cause"), [("actions", "Pass the env"), ("digests", "keep='digests'")])
+def test_observations_that_cannot_be_restored_are_refused_before_any_episode_is_written(keep, cause):
+    with pytest.raises(raes_gym.RaesGymError, match=cause):
         exported(record(keep))
-    assert not list(Path("export").iterdir())
+    assert not list(Path("export").rglob("*.json"))

@@ -1,6 +1,7 @@
 """Minari's own reader judges its datasets. The other formats are judged in tests/contracts and hosting."""
 
 import errno
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -162,6 +163,23 @@ def test_an_export_that_fails_midway_leaves_nothing(failure, raised, monkeypatch
     with pytest.raises(raised):
         run.export("new/out", "minari")
     assert everything_here() == before
+
+
+def test_the_export_stops_before_hdf5_meets_a_full_disk(monkeypatch):
+    run = recorded(range(3), "run")
+    monkeypatch.setattr(minari_export, "_SPARE_BYTES", shutil.disk_usage(".").total)
+    with pytest.raises(StorageError, match="Free some space"):
+        as_minari(run)
+    assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+def test_raes_records_are_the_same_from_observations_that_replay_restored():
+    for keep in ("all", "actions"):
+        recorded(range(2), keep, Pays(length=2), keep=keep).export(f"{keep}-raes", "raes", env=Pays(length=2))
+    whole, lean = (
+        {p.relative_to(d): p.read_bytes() for p in d.rglob("*.json")} for d in Path().glob("*-raes")
+    )
+    assert whole == lean != {}
 
 
 def test_files_that_appear_meanwhile_are_not_replaced(monkeypatch):
