@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.show import Normalise, ranges_of
-from raes_gym.cli.terminal import AsJson, say, say_json
+from raes_gym.cli.options import AsJson, Normalise, ranges_of
+from raes_gym.cli.terminal import say_result
 
 
 def compare(
@@ -18,8 +18,5 @@ def compare(
     from raes_gym.api.run import open_run
 
     comparison = open_run(a).compare(b, ranges_of(normalise))
-    if as_json:
-        say_json(comparison.to_json())
-    else:
-        say(comparison)
+    say_result(comparison, as_json)
     raise typer.Exit(0 if comparison.ok else 1)

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.show import ReplayEnv, named_env
-from raes_gym.cli.terminal import RunPath, progress_bar, say
+from raes_gym.cli.options import ReplayEnv, RunPath, named_env
+from raes_gym.cli.terminal import progress_bar, say
 
 
 def export(

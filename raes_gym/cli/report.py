@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.show import Normalise, Overwrite, ReplayEnv, named_env, ranges_of
+from raes_gym.cli.options import Normalise, Overwrite, ReplayEnv, named_env, ranges_of
 from raes_gym.cli.terminal import progress_bar, say
 
 

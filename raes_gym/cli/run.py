@@ -1,20 +1,14 @@
 """`raes-gym run`."""
 
-import ast
 import contextlib
-import json
 import sys
 from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, say
+from raes_gym.cli.options import AsJson, EnvKwargs, FaultReturn, InfoKeys, Keep, MaxSteps, parse_env_kwargs
+from raes_gym.cli.terminal import say, say_result
 from raes_gym.core.errors import IncompleteRun, InputError
-
-EnvKwargs = Annotated[
-    list[str] | None,
-    typer.Option("--env-kwarg", metavar="K=V", help="An env argument, as in frame_skip=4. May be repeated."),
-]
 
 
 def run(
@@ -38,7 +32,7 @@ def run(
         int | None, typer.Option(help="Shards played at once. By default, long jobs use all cores.")
     ] = None,
     on: Annotated[str, typer.Option(help="local, ray, ray:ADDRESS or modal.")] = "local",
-    max_steps: Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")] = None,
+    max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
     policy_id: Annotated[
         str | None, typer.Option(help="Names this exact policy, so that a run can go on.")
@@ -47,13 +41,9 @@ def run(
         str | None, typer.Option(metavar="FILE", help="An SB3 model's normaliser, or 'none'.")
     ] = None,
     stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample an SB3 model's actions.")] = False,
-    fault_return: Annotated[
-        float | None, typer.Option(help="The return that a faulted episode earns.")
-    ] = None,
-    keep: Annotated[str, typer.Option(help="all, actions or digests.")] = "all",
-    info_key: Annotated[
-        list[str] | None, typer.Option(help="An info value to record. May be repeated.")
-    ] = None,
+    fault_return: FaultReturn = None,
+    keep: Keep = "all",
+    info_key: InfoKeys = None,
     shard_size: Annotated[int | None, typer.Option(help="Episodes that are published together.")] = None,
     resume: Annotated[
         bool,
@@ -67,7 +57,6 @@ def run(
     """Evaluate a policy. The same command again finishes a run that was cut short."""
     from raes_gym.api.evaluate import evaluate
     from raes_gym.api.run import open_run
-    from raes_gym.cli.show import print_run
     from raes_gym.cli.watching import watching
     from raes_gym.evaluation.driver import what_remains
     from raes_gym.evaluation.naming import env_named
@@ -100,10 +89,10 @@ def run(
             raise typer.Exit(1) from None
         finished = open_run(out)
         if finished.unsealed:
-            print_run(finished, as_json)
+            say_result(finished.summary(), as_json)
             say(str(error) or what_remains(finished), error=True)
             raise typer.Exit(1) from None
-    print_run(finished, as_json)
+    say_result(finished.summary(), as_json)
     if out is None:
         say("This run is not kept. Give --out DIR to keep one.", error=True)
 
@@ -116,20 +105,3 @@ def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any
     if name is None or not name.lower().endswith(".zip"):
         raise InputError("--vecnormalize and --stochastic go with an SB3 model. Give --policy MODEL.zip.")
     return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, deterministic=not stochastic)
-
-
-def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:
-    """Values are Python or JSON literals, as in 0.5, (1, 2), False and false. Anything else is text."""
-    arguments = {}
-    for pair in pairs or ():
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals or not key.isidentifier():
-            raise InputError(f"--env-kwarg takes NAME=VALUE, as in frame_skip=4, not {pair!r:.80}.")
-        arguments[key] = text
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                arguments[key] = parse(text)
-                break
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return arguments

@@ -1,11 +1,11 @@
-"""The `scenario` verb."""
+"""`raes-gym scenario`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from raes_gym.cli.run import EnvKwargs, parse_env_kwargs
+from raes_gym.cli.options import EnvKwargs, Overwrite, parse_env_kwargs
 from raes_gym.cli.terminal import say
 from raes_gym.core.errors import InputError
 
@@ -31,7 +31,7 @@ def scenario(
         list[str] | None, typer.Option(metavar="ACTION=N", help="Uses of a Discrete action per episode.")
     ] = None,
     env_kwarg: EnvKwargs = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a RAES scenario for an env: what its participant may see, do and spend."""
     from raes_gym.api.scenario import write_scenario

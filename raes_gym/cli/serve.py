@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import typer
 
-from raes_gym.cli.run import EnvKwargs, parse_env_kwargs
-from raes_gym.cli.terminal import AsJson, progress_bar, say
+from raes_gym.cli.options import AsJson, EnvKwargs, FaultReturn, InfoKeys, Keep, MaxSteps, parse_env_kwargs
+from raes_gym.cli.terminal import progress_bar, say, say_result
 from raes_gym.core.errors import IncompleteRun
 
 # How long the server outlives the last episode, for a participant that lost the last reply and asks again.
@@ -28,16 +28,12 @@ def serve(
     ] = None,
     deadline: Annotated[float | None, typer.Option(help="Seconds allowed for each decision.")] = None,
     max_body_bytes: Annotated[int, typer.Option(help="The largest request body.")] = 2**20,
-    max_steps: Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")] = None,
+    max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
     policy_id: Annotated[str | None, typer.Option(help="Names the participant in the run.")] = None,
-    fault_return: Annotated[
-        float | None, typer.Option(help="The return that a faulted episode earns.")
-    ] = None,
-    keep: Annotated[str, typer.Option(help="all, actions or digests.")] = "all",
-    info_key: Annotated[
-        list[str] | None, typer.Option(help="An info value to record. May be repeated.")
-    ] = None,
+    fault_return: FaultReturn = None,
+    keep: Keep = "all",
+    info_key: InfoKeys = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with a run, for the same participant.")
     ] = False,
@@ -49,7 +45,6 @@ def serve(
     """Offer one evaluation over HTTP, to a participant outside this process. Ends when all is played."""
     from raes_gym.api.run import open_run
     from raes_gym.api.serve import serve
-    from raes_gym.cli.show import print_run
     from raes_gym.evaluation.driver import what_remains
     from raes_gym.evaluation.naming import env_named
 
@@ -87,7 +82,7 @@ def serve(
         except KeyboardInterrupt:
             say("Stopped.", error=True)
     run = open_run(out)
-    print_run(run, as_json)
+    say_result(run.summary(), as_json)
     if run.unsealed:
         say(what_remains(run), error=True)
         raise typer.Exit(1)

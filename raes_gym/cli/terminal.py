@@ -4,12 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any
-
-import typer
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-RunPath = Annotated[str, typer.Argument(metavar="DIR", help="A run: a directory, or s3://bucket/prefix.")]
+from typing import Any
 
 
 def plain(text: object) -> str:
@@ -25,6 +20,14 @@ def say(text: object, *, error: bool = False) -> None:
 
 def say_json(data: Any) -> None:
     print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def say_result(result: Any, as_json: bool) -> None:
+    """`result` has a `to_json()`."""
+    if as_json:
+        say_json(result.to_json())
+    else:
+        say(result)
 
 
 @contextmanager

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, RunPath, progress_bar, say, say_json
+from raes_gym.cli.options import AsJson, ReplayEnv, RunPath, named_env
+from raes_gym.cli.terminal import progress_bar, say, say_result
 
 
 def verify(
@@ -12,13 +13,7 @@ def verify(
     replay: Annotated[
         bool, typer.Option("--replay", help="Also play every episode's actions again.")
     ] = False,
-    env: Annotated[
-        str | None,
-        typer.Option(
-            metavar="MODULE:NAME",
-            help="Replay on this env: module:function, file.py:function, or an id such as module:Env-v0.",
-        ),
-    ] = None,
+    env: ReplayEnv = None,
     full: Annotated[
         bool, typer.Option("--full", help="Check every history and surface, not a sample.")
     ] = False,
@@ -27,15 +22,11 @@ def verify(
     """Check a run's integrity and its conformance to RAES, and with --replay its physics."""
     from raes_gym.api import verify as checks
     from raes_gym.api.run import open_run
-    from raes_gym.evaluation.naming import env_named
 
     run = open_run(directory)
     with progress_bar("Verifying", None) as progress:
-        result = checks.verify(run, replay=replay, env=env and env_named(env), full=full, progress=progress)
-    if as_json:
-        say_json(result.to_json())
-    else:
-        say(result)
-        if result.digest:
-            say(f"digest       {result.digest}")
+        result = checks.verify(run, replay=replay, env=named_env(env), full=full, progress=progress)
+    say_result(result, as_json)
+    if result.digest and not as_json:
+        say(f"digest       {result.digest}")
     raise typer.Exit(0 if result.ok else 1)
