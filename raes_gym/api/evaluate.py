@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from raes_gym.api.run import Run
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.driver import Launcher, Watcher, drive
-from raes_gym.evaluation.planning import describe_env, plan_request, plan_task, whole_number
+from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
 from raes_gym.evaluation.policies import Participant, load_policy, participant_of
 from raes_gym.evaluation.protocol import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of

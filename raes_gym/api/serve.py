@@ -8,10 +8,12 @@ from contextlib import ExitStack
 from typing import Any, Self
 
 from raes_gym.api.run import Run
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import IncompleteRun, InputError
 from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.evaluation.driver import what_remains
-from raes_gym.evaluation.planning import describe_env, plan_request, plan_task, whole_number
+from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
+from raes_gym.evaluation.policies import check_policy_id
 from raes_gym.evaluation.protocol import admit, open_attempts
 from raes_gym.hosting.http.protocol import MAX_BODY_BYTES, check_token
 from raes_gym.hosting.http.server import HttpServer, listen
@@ -89,7 +91,8 @@ def serve(
     task, unpinned = describe_env(source, info_keys)
     planned = plan_task(task, episodes, max_steps, shard_size=1)
     seed = _secret_seed(store) if seed is None else seed
-    request = plan_request([planned], policy_id or "remote", seed, 1, fault_return, keep)
+    policy = "remote" if policy_id is None else check_policy_id(policy_id)
+    request = plan_request([planned], policy, seed, 1, fault_return, keep)
     with ExitStack() as on_failure:
         listener = on_failure.enter_context(listen(host, port))  # first, so that a busy port leaves no run
         admitted = admit(store, request, unpinned if policy_id else "the remote participant", resume=resume)

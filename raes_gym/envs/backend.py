@@ -18,6 +18,7 @@ from raes_gym.contracts.participant import participant_of
 from raes_gym.contracts.plane import OperationFailed, Plane
 from raes_gym.contracts.surfaces import Decision, decision_surface
 from raes_gym.core.batches import Space
+from raes_gym.core.checks import whole_number
 from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.endings import Ending
 from raes_gym.core.errors import EpisodeNotRunning, InputError, ScenarioError
@@ -61,15 +62,13 @@ class BackendEnv(gym.Env[Any, Any]):
             raise InputError(
                 f"The target {target.name!r} has no participant runtime, so it cannot be played."
             )
-        if max_steps < 1:
-            raise InputError(f"max_steps must be 1 or more, not {max_steps}.")
         self._participant = participant_of(_compiled(scenario), agent)
         self.observation_space = observation_space
         self.action_space, self._decode = contract_actions(self._participant)
         self._observations = Codec(observation_space, "observation")
         self._actions = Codec(self.action_space, "action", actions=True)
         self._observe, self._reward, self._finished, self._seed = observe, reward, finished, seed
-        self._max_steps = max_steps
+        self._max_steps = whole_number("max_steps", max_steps, 1)
         self._plane = Plane(target, self._participant, snapshot or RuntimeSnapshot())
         self._episodes = self._steps = 0
         self._information_state: str | None = None  # None unless a decision is due

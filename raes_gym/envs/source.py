@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, _find_spec
 
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.mujoco.catalog import batched_simulator
 from raes_gym.envs.plain import PlainSimulator
@@ -19,6 +20,8 @@ from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenari
 
 Env: TypeAlias = gym.Env[Any, Any]
 EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Env]
+
+MAX_SLOTS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,9 +78,8 @@ class EnvSource:
 
     def simulator(self, num_envs: int, threads: int | None = None) -> Simulator:
         """The batched engine where it gives Gymnasium's numbers for this env, and else the plain one."""
-        for name, count in (("num_envs", num_envs), ("threads", 1 if threads is None else threads)):
-            if not isinstance(count, int) or not 1 <= count <= MAX_SLOTS:
-                raise InputError(f"{name} must be a whole number from 1 to {MAX_SLOTS:,}, not {count!r}.")
+        num_envs = whole_number("num_envs", num_envs, 1, MAX_SLOTS)
+        threads = None if threads is None else whole_number("threads", threads, 1, MAX_SLOTS)
         if isinstance(self.origin, EnvSpec) and not self.wrappers:
             kwargs = {**self.origin.kwargs, **self.kwargs}
             kwargs.pop("disable_env_checker", None)
@@ -98,9 +100,6 @@ class EnvSource:
             recipe = Recipe.of_spec(simulator.spec)
         spaces = simulator.observation_space, simulator.action_space
         return Task.of(recipe, *spaces, simulator.step_seconds, self.scenario, info_keys)
-
-
-MAX_SLOTS = 2**16
 
 
 @contextmanager

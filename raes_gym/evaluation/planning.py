@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gymnasium.envs.registration import EnvSpec
 
+from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.source import EnvSource
@@ -136,10 +137,3 @@ def plan_request(
             "Ask for fewer episodes, or a larger shard_size."
         )
     return request
-
-
-def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        span = f"from {least}" + (f" to {most:,}" if most < 2**32 else f" and below 2**{most.bit_length()}")
-        raise InputError(f"{name} must be a whole number {span}, not {value!r:.80}.")
-    return int(value)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_from_json
 from raes_gym.envs.arm import ARM_TASKS
@@ -68,13 +69,17 @@ def load_policy(given: Any) -> Any:
             return SB3Policy(name)
         if name in ("random", "expert"):
             return name
+        if name.endswith(".py"):
+            raise InputError(f"Say which object of {name} is the policy, as in {name}:act.")
         if ":" not in name:
             raise InputError(f"{name!r} is not a policy. Give {_FORMS}.")
         given = object_named(name)
     if inspect.isclass(given):
         raise InputError(f"The policy {given.__name__} is a class. Give an instance of it.")
-    if any(base.__module__ == "stable_baselines3.common.base_class" for base in type(given).__mro__):
+    if _is_sb3_model(given):
         return SB3Policy(given)
+    if _is_sb3_model(getattr(given, "__self__", None)) and given.__name__ == "predict":
+        raise InputError("An SB3 model's predict returns more than an action. Give the model itself.")
     if not callable(given):
         raise InputError(f"A {type(given).__name__} is not a policy. Give {_FORMS}.")
     return given
@@ -93,10 +98,7 @@ def participant_of(policy: Any, task: Task, policy_id: str | None) -> Participan
             "A batched policy's reset(seed) would never be called. Give it reset_rows(rows, seeds)."
         )
     width = getattr(policy, "width", DEFAULT_WIDTH) if batched else 1
-    if not isinstance(width, int) or not 1 <= width <= MAX_SLOTS:
-        raise InputError(
-            f"A batched policy's width is a whole number from 1 to {MAX_SLOTS:,}, not {width!r}."
-        )
+    width = whole_number("A batched policy's width", width, 1, MAX_SLOTS)
     if policy_id is None:
         policy_id = getattr(policy, "policy_id", None)
     if policy_id is None and _is_torch_module(policy):
@@ -104,9 +106,13 @@ def participant_of(policy: Any, task: Task, policy_id: str | None) -> Participan
     if policy_id is None:
         name = getattr(policy, "__qualname__", type(policy).__qualname__)
         return Participant(policy, f"unpinned:{name}", False, batched, width)
+    return Participant(policy, check_policy_id(policy_id), True, batched, width)
+
+
+def check_policy_id(policy_id: object) -> str:
     if not isinstance(policy_id, str) or not 0 < len(policy_id.strip()) <= 256 or not policy_id.isprintable():
         raise InputError(f"policy_id must be a text of 1 to 256 printable characters, not {policy_id!r:.80}.")
-    return Participant(policy, policy_id, True, batched, width)
+    return policy_id
 
 
 def _built_in(name: str, task: Task) -> Any:
@@ -115,6 +121,10 @@ def _built_in(name: str, task: Task) -> Any:
     if expert := expert_for(task.env.name):
         return expert
     raise InputError(f"{task.env.name} ships no expert. These do: {', '.join(ARM_TASKS)}.")
+
+
+def _is_sb3_model(policy: Any) -> bool:
+    return any(base.__module__ == "stable_baselines3.common.base_class" for base in type(policy).__mro__)
 
 
 def _is_torch_module(policy: Any) -> bool:

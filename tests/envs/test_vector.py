@@ -168,3 +168,9 @@ def test_it_renders_a_frame_for_each_slot():
 def test_bad_arguments_name_the_remedy(call, message):
     with pytest.raises(RaesGymError, match=message):
         call()
+
+
+def test_counts_may_be_numpy_integers():
+    envs = raes_gym.make_vec("CartPole-v1", np.int64(2), "run", threads=np.int64(1))
+    assert len(envs.reset(seed=0)[0]) == 2
+    envs.close()

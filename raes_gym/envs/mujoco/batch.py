@@ -85,7 +85,7 @@ class BatchPhysics:
 
     def __init__(self, robot: Robot, model: Any, num_slots: int, threads: int) -> None:
         self._lib = _library()
-        self._frame_skip = int(robot.frame_skip)
+        self._frame_skip = robot.frame_skip
         self._stage = _VELOCITY_STAGE if robot.reads_are_current else _NO_STAGE
         self._reads_forces = not _FORCE_FIELDS.isdisjoint(robot.reads)
         # An MjData for each thread stays in the cache, so slots get their own only where it must last.
@@ -104,10 +104,8 @@ class BatchPhysics:
         if not self._batch:
             raise InputError(f"MuJoCo cannot batch this model: {error.value.decode()}")
         self._process = os.getpid()
-        weakref.finalize(
-            self, _delete, self._batch, self._process
-        ).atexit = False  # exit hooks may still step
-
+        deletion = weakref.finalize(self, _delete, self._batch, self._process)
+        deletion.atexit = False  # exit hooks may still step
         width = mujoco.mj_stateSize(model, mujoco.mjtState.mjSTATE_INTEGRATION)
         self._rows = _view(self._lib.mjb_state(self._batch), (num_slots, width), np.float64)
         self._default_row = self._rows[0].copy()

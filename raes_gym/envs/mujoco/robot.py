@@ -13,6 +13,7 @@ from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from gymnasium.utils import EzPickle
 
 from raes_gym.core.batches import Indices, Space, map_leaves, pick
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.mujoco.data import STATE_FIELDS, Array, Data, Physics
 
@@ -58,8 +59,7 @@ class Robot(gym.Env[Any, Any], EzPickle):
             )
         EzPickle.__init__(self, **arguments)  # a copy is built anew, as its views of MjData would be dead
         vars(self).update(arguments)
-        if not isinstance(self.frame_skip, int | np.integer) or self.frame_skip < 1:
-            raise InputError(f"frame_skip must be a whole number, 1 or more, not {self.frame_skip!r}.")
+        self.frame_skip = whole_number("frame_skip", self.frame_skip, 1)
         self.model = self.load_model()
         canvas = self.model.vis.global_
         canvas.offwidth, canvas.offheight = (

@@ -10,6 +10,7 @@ import imageio.v3 as imageio
 import numpy as np
 from gymnasium import spaces
 
+from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SUCCESS_KEYS, Ending
 from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.source import Env
@@ -31,8 +32,7 @@ class Cameras:
     size: int = 128
 
     def __post_init__(self) -> None:
-        if not isinstance(self.size, int) or not 1 <= self.size <= 2048:
-            raise InputError(f"A frame's size is a whole number of pixels from 1 to 2048, not {self.size!r}.")
+        whole_number("A frame's size in pixels", self.size, 1, 2048)
 
     def film(self, episode: Episode, camera: str) -> list[Frame]:
         """A frame for each row, from a replay whose hand must follow the recorded path."""

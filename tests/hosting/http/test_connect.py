@@ -99,6 +99,15 @@ def test_a_participant_that_misbehaves_loses_only_that_episode(served):
         env.reset()
 
 
+def test_a_second_reset_before_any_step_costs_no_trial(served):
+    server = served()
+    with connected(server) as env:
+        while env.episodes_left:
+            np.testing.assert_equal(env.reset(), env.reset())
+            play(env, lambda observation: 0)
+    assert endings(server.wait()) == [("terminated", 3)] * 2
+
+
 def test_another_clients_episode_is_given_up_only_on_request(served):
     server = served()
     crashed, env = connected(server), connected(server)
@@ -177,6 +186,8 @@ def test_mistakes_in_serving_leave_no_run(served):
         {"deadline": 0},
         {"seed": -1},
         {"episodes": 0},
+        {"policy_id": 7},
+        {"policy_id": "two\nlines"},
     ):
         with pytest.raises(InputError):
             served(out="other", **options)
