@@ -11,6 +11,7 @@ import gymnasium as gym
 from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Recipe, step_seconds_of
+from raes_gym.results.staging import local_target, staged_file
 from raes_gym.scenarios.generator import Options, scenario_text
 from raes_gym.scenarios.scenario import SUFFIXES, is_scenario_path, parse_scenario
 
@@ -69,14 +70,9 @@ def write_scenario(
         text = scenario_text(recipe.name, _maker(recipe), *spaces, options)
         parse_scenario(text, str(path)).bind(*spaces, step_seconds_of(env))
     with writing(path):
-        if not overwrite and path.exists() and path.read_bytes() != text.encode():
-            raise InputError(
-                f"{path} exists. Choose another name, or replace it with --overwrite (overwrite=True)."
-            )
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        unchanged = path.is_file() and path.read_bytes() == text.encode()
+    with staged_file(local_target(out), overwrite=overwrite or unchanged) as draft:
         draft.write_bytes(text.encode())
-        draft.replace(path)
     return path
 
 

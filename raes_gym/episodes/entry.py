@@ -49,6 +49,10 @@ class Entry(NamedTuple):
         return Outcome(Ending(self.ending), *flags, self.budget, self.unapplied_action, self.detail)
 
     @property
+    def ending_in_digest(self) -> tuple[Any, ...]:
+        return self.ending, self.terminated, self.truncated, self.success, self.budget, self.unapplied_action
+
+    @property
     def facts(self) -> EpisodeFacts:
         return EpisodeFacts(self.episode_id, self.steps, Ending(self.ending), self.budget, self.digest)
 
@@ -68,6 +72,6 @@ def origin_columns(seed: int | None, generator: Generator) -> tuple[int | None, 
     """The `seed` and `generator` of an entry."""
     if seed is not None:
         return (seed, None) if 0 <= seed < 2**63 else (None, f"{LONG_SEED}{seed}")
-    return None, generator if generator is None or isinstance(generator, str) else generator_to_text(
-        generator
-    )
+    if generator is None or isinstance(generator, str):
+        return None, generator
+    return None, generator_to_text(generator)

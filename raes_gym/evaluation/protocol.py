@@ -4,7 +4,6 @@ Each record is created once and never changed, so what a shard went through can 
 a result means finished, a start marker alone means unknown, and neither means that nothing was played.
 """
 
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -108,7 +107,7 @@ def open_attempts(admitted: Admitted, *, retry_unknown: bool = False) -> list[At
 
 
 def _starts(run: StoredRun) -> list[Attempt]:
-    matches = map(re.compile(r"shards/(\d{5,9})/start-(\d{1,9})\.json").fullmatch, run.keys)
+    matches = map(documents.START_PATTERN.fullmatch, run.keys)
     return sorted(Attempt(int(match[1]), int(match[2])) for match in matches if match)
 
 
@@ -148,7 +147,7 @@ def publishing(
         seal = writer.seal(admitted.file)
         assert seal.episodes == len(shard.trials), "every trial of a shard has exactly one episode"
         for table, file in seal.files.items():
-            store.create(documents.data_key(file), directory / file_name(table))
+            store.create(documents.data_key(file.sha256), directory / file_name(table))
     result = Result(attempt=attempt.number, header=header, seal=seal)
     store.create(documents.result_key(shard.number), documents.encode(result))  # or else the first one stands
 

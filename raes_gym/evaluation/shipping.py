@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import traceback
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,7 @@ def pack(job: Job) -> bytes:
     """Closures, and whatever `__main__` defines, travel by value. Modules must be importable there."""
     sources = [dataclasses.replace(source, origin=_portable(source.origin)) for source in job.sources]
     # A function that makes the env may call gym.make with an id that only this process has registered.
-    names = {planned.task.env.name for planned in job.admitted.request.tasks}
-    specs = {name: _portable(gym.registry[name]) for name in sorted(names) if name in gym.registry}
+    specs = registrations(planned.task.env.name for planned in job.admitted.request.tasks)
     try:
         payload: bytes = cloudpickle.dumps((dataclasses.replace(job, sources=sources), specs))
     except Exception as error:
@@ -32,6 +32,11 @@ def pack(job: Job) -> bytes:
             "Open such things on first use, or evaluate in this process with workers=1."
         ) from error
     return payload
+
+
+def registrations(names: Iterable[str]) -> dict[str, EnvSpec]:
+    """What another process must add to Gymnasium's registry to make these envs as this one does."""
+    return {name: _portable(gym.registry[name]) for name in sorted(set(names)) if name in gym.registry}
 
 
 def import_path() -> str:

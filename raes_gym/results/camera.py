@@ -79,31 +79,25 @@ def _spare_a_software_renderer(env: Env) -> None:
 def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: float) -> NDArray[Any]:
     """Returns the last frame."""
     first = frame = next(frames)
+    height, width, _ = first.shape
     source = [
         "-f",
         "rawvideo",
         "-pix_fmt",
         "rgb24",
         "-s",
-        f"{first.shape[1]}x{first.shape[0]}",
+        f"{width}x{height}",
         "-r",
         f"{rate:.6f}",
+        "-i",
+        "-",
     ]
     options = ENCODINGS[shot.file.suffix.lower()]
     if shot.most_bytes:
         bits = shot.most_bytes * 8 // 2  # half for the stream, and half for the buffer that it starts with
         scale = f"scale='2*floor(min(iw,{PREVIEW_WIDTH})/2)':-2"
         options = [*options, "-vf", scale, "-maxrate", f"{bits / seconds:.0f}", "-bufsize", str(bits)]
-    command = [
-        imageio_ffmpeg.get_ffmpeg_exe(),
-        "-v",
-        "error",
-        *source,
-        "-i",
-        "-",
-        *options,
-        f"file:{shot.file}",
-    ]
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *source, *options, f"file:{shot.file}"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as encoder:
         assert encoder.stdin
         with suppress(BrokenPipeError):  # its own message says why
@@ -117,7 +111,7 @@ def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: fl
 
 def main(log: Path) -> None:
     store, shots, env, specs = pickle.load(sys.stdin.buffer)  # from the parent process, and never from a run
-    gym.registry.update({spec.id: spec for spec in specs})
+    gym.registry.update(specs)
     run = StoredRun(store)
     for shot in shots:
         # MuJoCo frees a closed env's shapes in whichever OpenGL context is current, so do it before the next.

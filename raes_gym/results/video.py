@@ -11,10 +11,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import cloudpickle
-import gymnasium as gym
 
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
 from raes_gym.envs.source import EnvName
+from raes_gym.evaluation.shipping import import_path, registrations
 from raes_gym.results.soundness import sound_episode
 from raes_gym.results.staging import local_target, staged_file
 from raes_gym.runs.reader import StoredRun
@@ -83,8 +83,7 @@ def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Tak
         backend = opengl_backend(os.environ.get("MUJOCO_GL"))
         if backend is None:
             return [Take(NO_OPENGL)] * len(shots)
-    # The other process lacks what this one has registered.
-    specs = [gym.registry[name] for name in {each.task.env.name for each in headers} & gym.registry.keys()]
+    specs = registrations(each.task.env.name for each in headers)
     try:
         job = cloudpickle.dumps((run.store, shots, env, specs))
     except Exception as error:
@@ -126,6 +125,5 @@ def opengl_backend(preferred: str | None) -> str | None:
 def _environment(backend: str | None) -> dict[str, str]:
     # Importing MuJoCo sets PYOPENGL_PLATFORM, which would bind the other process to this one's backend.
     inherited = {name: value for name, value in os.environ.items() if name != "PYOPENGL_PLATFORM"}
-    paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
-    own = {"PYTHONPATH": paths, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    own = {"PYTHONPATH": import_path(), "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     return inherited | own | ({"MUJOCO_GL": backend} if backend else {})

@@ -1,6 +1,7 @@
 """The JSON documents of a run and their keys. Each carries its own checksum, and has one spelling."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
@@ -16,6 +17,7 @@ from raes_gym.runs.store import Store
 FORMAT_VERSION = 1
 RUN_KEY = "run.json"
 MANIFEST_KEY = "manifest.json"
+HEADER, SEAL, RESULT = "header.json", "seal.json", "result.json"  # in the directory of a part
 EPISODES = "episodes"  # the episode table, which is stored beside the tracks
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
@@ -79,6 +81,12 @@ class Manifest(Model):
     digest: Sha256
 
 
+# What the functions below make, with a group for each number.
+WRITER_PATTERN = re.compile(r"writers/(\d{4,9})/.*")
+START_PATTERN = re.compile(r"shards/(\d{5,9})/start-(\d{1,9})\.json")
+RESULT_PATTERN = re.compile(r"shards/(\d{5,9})/result\.json")
+
+
 def writer_key(number: int, name: str) -> str:
     return f"writers/{number:04}/{name}"
 
@@ -88,11 +96,11 @@ def start_key(shard: int, attempt: int) -> str:
 
 
 def result_key(shard: int) -> str:
-    return f"shards/{shard:05}/result.json"
+    return f"shards/{shard:05}/{RESULT}"
 
 
-def data_key(file: StoredFile) -> str:
-    return f"data/{file.sha256}.arrows"
+def data_key(sha256: str) -> str:
+    return f"data/{sha256}.arrows"
 
 
 def encode(document: Model) -> bytes:

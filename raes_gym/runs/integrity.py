@@ -14,13 +14,15 @@ from raes_gym.episodes.digest import Block, Tally, episode_digest
 from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS
 from raes_gym.runs import documents
-from raes_gym.runs.documents import MANIFEST_KEY, RUN_KEY, Result, Start
+from raes_gym.runs.documents import EPISODES, HEADER, MANIFEST_KEY, RESULT, RUN_KEY, SEAL, Result, Start
 from raes_gym.runs.part import Part, file_sha256
 from raes_gym.runs.reader import StoredRun
-from raes_gym.runs.recording import HEADER, SEAL
 from raes_gym.runs.request import Request
 from raes_gym.runs.tables import entries_of, rows_of
 from raes_gym.runs.writer import stored_tracks
+
+_MOST_PER_PART = 20
+_MOST_SLOTS = 2**20
 
 
 def integrity_problems(run: StoredRun) -> Iterator[str]:
@@ -59,7 +61,7 @@ def _run_problems(run: StoredRun) -> Iterator[str]:
             whole = False
             yield str(error)
             continue
-        own = ["result.json"] if part.shard else [HEADER, SEAL]
+        own = [RESULT] if part.shard else [HEADER, SEAL]
         expected |= {*part.files.values(), *(f"{part.name}/{name}" for name in own)}
         yield from part_problems(part, run.request)
     if run.request:
@@ -92,9 +94,6 @@ def part_problems(part: Part, request: Request | None) -> Iterator[str]:
         yield from _trial_problems(part, request)
 
 
-_MOST_PER_PART = 20
-
-
 class _TrackCheck:
     """Reads a track just far enough to count in the next episode of the table."""
 
@@ -112,9 +111,8 @@ class _TrackCheck:
         episodes, steps = (batch.column(index).to_numpy() for index in (0, 1))
         if (np.diff(episodes, prepend=0) < 0).any():
             raise DamagedRun(f"{self.key} has rows out of order.")
-        if (
-            self.tally.add(Block(episodes, *rows_of(batch, self._track.row))) + self._first_step != steps
-        ).any():
+        positions = self.tally.add(Block(episodes, *rows_of(batch, self._track.row)))
+        if (positions + self._first_step != steps).any():
             raise DamagedRun(f"{self.key} has a gap or a repeat in the steps of an episode.")
         return True
 
@@ -149,14 +147,12 @@ def _value_problems(part: Part) -> Iterator[str]:
             yield f"{check.key} has rows of an episode that {table.key} does not list."
 
 
-_MOST_SLOTS = 2**20
-
-
 def _entry_problems(part: Part, entry: Entry, tracks: dict[str, _TrackCheck]) -> Iterator[str]:
     header = part.header
-    digest = episode_digest(header.task.layout, entry.observations_digest, entry.actions_digest, entry[8:14])
+    ending = entry.ending_in_digest
+    digest = episode_digest(header.task.layout, entry.observations_digest, entry.actions_digest, ending)
     if digest != entry.digest:
-        yield f"{part.files['episodes']}: episode {entry.episode_id} does not have the digest that it states."
+        yield f"{part.files[EPISODES]}: episode {entry.episode_id} does not have the digest that it states."
     for name, check in tracks.items():
         first_only = name == OBSERVATIONS and header.keep == "actions"
         rows = 1 if first_only else entry.steps + (name != ACTIONS)
@@ -211,9 +207,12 @@ def _attempt_keys(run: StoredRun, others: frozenset[str]) -> Iterator[str]:
     except DamagedRun:
         manifest = None
     for key in others:
-        if key.startswith("shards/") and "/start-" in key:
+        if documents.START_PATTERN.fullmatch(key):
             if manifest is None or key in manifest.starts:
                 yield key
-        elif key.startswith("data/") and (manifest is None or manifest.retried):
-            named_by_content = key == f"data/{file_sha256(run.store.path(key))}.arrows"
-            yield from [key] * named_by_content
+        elif (
+            key.startswith("data/")
+            and (manifest is None or manifest.retried)
+            and key == documents.data_key(file_sha256(run.store.path(key)))
+        ):
+            yield key

@@ -13,13 +13,27 @@ from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.digest import run_digest
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs import documents
-from raes_gym.runs.documents import EPISODES, MANIFEST_KEY, RUN_KEY, Header, Manifest, Result, RunFile, Seal
+from raes_gym.runs.documents import (
+    EPISODES,
+    HEADER,
+    MANIFEST_KEY,
+    RUN_KEY,
+    SEAL,
+    Header,
+    Manifest,
+    Result,
+    RunFile,
+    Seal,
+)
 from raes_gym.runs.part import Part
-from raes_gym.runs.recording import HEADER, SEAL, writer_part
+from raes_gym.runs.recording import writer_part
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
 from raes_gym.runs.tables import entries_of
 from raes_gym.runs.writer import stored_tracks
+
+# Even without its run file, a directory with one of these is a run, and a damaged one.
+_PART_DOCUMENT = re.compile(r"(?:writers|shards)/(\d{4,9})/.*\.json")
 
 
 class StoredRun:
@@ -28,7 +42,7 @@ class StoredRun:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.keys = frozenset(store.keys())
-        if RUN_KEY not in self.keys and not self._numbers(r"(?:writers|shards)/(\d{4,9})/.*\.json"):
+        if RUN_KEY not in self.keys and not self._numbers(_PART_DOCUMENT):
             raise InputError(f"There is no run at {store}. Give the directory that record= or --out named.")
 
     @cached_property
@@ -56,17 +70,17 @@ class StoredRun:
 
     @cached_property
     def writer_numbers(self) -> list[int]:
-        return self._numbers(r"writers/(\d{4,9})/.*")
+        return self._numbers(documents.WRITER_PATTERN)
 
     @cached_property
     def finished_shards(self) -> list[int]:
         planned = self.request.shard_count if self.request else 0
-        return [number for number in self._numbers(r"shards/(\d{5,9})/result\.json") if number < planned]
+        return [number for number in self._numbers(documents.RESULT_PATTERN) if number < planned]
 
     @cached_property
     def unknown_shards(self) -> list[int]:
         """Started, with no result: perhaps still running, perhaps lost."""
-        return sorted({*self._numbers(r"shards/(\d{5,9})/start-\d+\.json")} - {*self.finished_shards})
+        return sorted({*self._numbers(documents.START_PATTERN)} - {*self.finished_shards})
 
     @property
     def unsealed(self) -> list[str]:
@@ -118,7 +132,7 @@ class StoredRun:
             raise DamagedRun(f"{key} is the result of another task than its shard's.")
         header = result.header.model_copy(update={"task": task})  # shared, with all that it has compiled
         self._check(header, result.seal, key)
-        files = {table: documents.data_key(file) for table, file in result.seal.files.items()}
+        files = {table: documents.data_key(file.sha256) for table, file in result.seal.files.items()}
         return Part(self.store, key.rpartition("/")[0], header, files, result.seal, shard)
 
     def _check(self, header: Header, seal: Seal | None, key: str) -> None:
@@ -130,8 +144,8 @@ class StoredRun:
         if seal and (seal.run, seal.header, set(seal.files)) != expected:
             raise DamagedRun(f"{key} seals another run file, header or set of files than stands here.")
 
-    def _numbers(self, pattern: str) -> list[int]:
-        return sorted({int(match[1]) for match in map(re.compile(pattern).fullmatch, self.keys) if match})
+    def _numbers(self, pattern: re.Pattern[str]) -> list[int]:
+        return sorted({int(match[1]) for match in map(pattern.fullmatch, self.keys) if match})
 
 
 def _digests(part: Part) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import warnings
 from collections.abc import Iterator
 from typing import Any, get_args
 
@@ -12,14 +13,12 @@ from raes_gym.episodes.recent import Recent
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import Task
 from raes_gym.runs import documents
-from raes_gym.runs.documents import EPISODES, Header, RunFile, Seal, writer_key
+from raes_gym.runs.documents import EPISODES, HEADER, SEAL, Header, RunFile, Seal, writer_key
 from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import LocalStore, Location, Store, open_store
 from raes_gym.runs.writer import PartWriter, file_name, stored_tracks
-
-HEADER, SEAL = "header.json", "seal.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +75,16 @@ class RecordingWriter(PartWriter):
         super().__init__(store.path(writer_key(self.number, "")), header)
 
     def close(self) -> None:
+        in_place = self.is_in_place()
         super().close()
-        self._store.create(writer_key(self.number, SEAL), documents.encode(self.seal(self._run)))
+        if in_place:
+            self._store.create(writer_key(self.number, SEAL), documents.encode(self.seal(self._run)))
+        else:  # a seal would damage whatever run has taken the place, as when a notebook's cell runs again
+            warnings.warn(
+                f"{self._store} was moved or removed while an env recorded into it, "
+                "so that env's episodes are not there. Close an env before you touch its directory.",
+                stacklevel=1,
+            )
 
     def stored_rows(self, episode: int, track: str) -> Iterator[Rows]:
         return writer_part(self._store, self.number, self.header, None).rows(episode, track)

@@ -46,7 +46,7 @@ class Stream:
             if first is not None and not pa.ipc.read_schema(first).equals(self.schema):
                 raise ValueError("its columns are not those of its task")
             for message in messages:
-                if message.type != "record batch" or _is_compressed(message):
+                if message.type != "record batch" or may_be_compressed(message):
                     raise ValueError("it holds something other than uncompressed record batches")
                 yield pa.ipc.read_record_batch(message, self.schema)
         except (pa.ArrowException, OSError):
@@ -54,7 +54,7 @@ class Stream:
                 raise
 
 
-def _is_compressed(message: pa.Message) -> bool:
+def may_be_compressed(message: pa.Message) -> bool:
     """If so, a small file could unpack to any size. pyarrow does not say, so read the flatbuffer."""
     metadata = message.metadata
 

@@ -98,3 +98,11 @@ def test_bad_requests_are_refused(index, out, reason):
     with pytest.raises(InputError, match=reason):
         recorded([1], "run").video(index, out)
     assert Path("kept.mp4").read_text() == "mine"
+
+
+def test_an_env_that_a_script_registers_by_name_is_drawn(monkeypatch):
+    own = type("Own", (Pays,), {"__module__": "__main__"})
+    monkeypatch.setattr("__main__.Own", own, raising=False)
+    monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", "__main__:Own"))
+    run = recorded([1], "run", gym.make("Own-v0", disable_env_checker=True))
+    assert iio.imread(run.video(0, "film.gif"))[:, 5, 5, 0].tolist() == [0, 40]

@@ -1,17 +1,15 @@
 """One record batch to and from the bytes of a v1 payload."""
 
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from raes_gym.hosting.archetype.contract import SCHEMAS, VERSION, ContractError
+from raes_gym.runs.streams import may_be_compressed
 
 # Explicit, because the defaults follow environment variables that change the bytes.
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions()
-# Positions in Arrow's flatbuffer tables Message and RecordBatch.
-_HEADER_FIELD, _COMPRESSION_FIELD = 2, 3
 
 
 def write_batch(batch: pa.RecordBatch) -> bytes:
@@ -34,8 +32,8 @@ def read_batch(name: str, payload: bytes) -> pa.RecordBatch:
             problem = "has other columns or metadata"
         elif [message.type for message in messages] != ["record batch"]:
             problem = "does not hold exactly one record batch"
-        elif _is_compressed(messages[0]):
-            problem = "is compressed"
+        elif may_be_compressed(messages[0]):
+            problem = "is compressed, or in an older version of Arrow's format"
         else:
             batch = pa.ipc.read_record_batch(messages[0], SCHEMAS[name])
             batch.validate(full=True)
@@ -43,23 +41,6 @@ def read_batch(name: str, payload: bytes) -> pa.RecordBatch:
     except (pa.ArrowException, OSError, ValueError, TypeError) as error:
         problem = f"is not a whole Arrow IPC stream ({error})"
     raise ContractError(f"The {name} {problem}. Pass the {name} payload of {VERSION}, unchanged.")
-
-
-def _is_compressed(message: pa.ipc.Message) -> bool:
-    """Read from the header, because pyarrow would unpack whatever size it declares before telling us."""
-    header = message.metadata.to_pybytes()
-
-    def number(layout: str, at: int) -> int:
-        return int(struct.unpack_from(layout, header, at)[0])
-
-    def field_offset(table: int, field: int) -> int:
-        offsets = table - number("<i", table)
-        entry = 4 + 2 * field
-        return number("<H", offsets + entry) if entry < number("<H", offsets) else 0
-
-    root = number("<I", 0)
-    pointer = root + field_offset(root, _HEADER_FIELD)
-    return field_offset(pointer + number("<I", pointer), _COMPRESSION_FIELD) != 0
 
 
 def require_same(name: str, given: bytes, expected: bytes) -> None:
