@@ -15,9 +15,9 @@ from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
+from raes_gym.evaluation.ambient import borrowed_globals, seed_globals
 from raes_gym.evaluation.policies import Participant, load_policy, participant_of
 from raes_gym.evaluation.rebuild import NotReplayable, rebuild
-from raes_gym.evaluation.torch_threads import one_torch_thread
 from raes_gym.hosting.archetype.contract import ContractError, digest
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of
 from raes_gym.hosting.archetype.payloads import Payloads, build_payloads
@@ -47,7 +47,7 @@ class Runner:
         """All four payloads. Every trial's env and policy are resolved before the first is played."""
         if not isinstance(request, HostedRequest):
             request = read_request(request)
-        with ExitStack() as open_envs, one_torch_thread():
+        with ExitStack() as open_envs, borrowed_globals():
             plan = list(self._plan(request, open_envs))
             rollouts = [rollout_of(_play(*each), each[0].max_transitions, self.cameras) for each in plan]
         return build_payloads(request, rollouts)
@@ -108,12 +108,13 @@ def _policy_seed(trial: Trial, settings: Settings) -> int:
 
 
 def _play(trial: Trial, env: RaesWrapper, participant: Participant, policy_seed: int) -> Episode:
+    seed_globals(policy_seed)
     observation, _ = env.reset(seed=trial.seed)
     act, row, success = participant.act, trial.trial_id % participant.width, None
-    if participant.batched and hasattr(participant.policy, "reset_rows"):
-        participant.policy.reset_rows(np.arange(participant.width), [policy_seed] * participant.width)
-    elif hasattr(participant.policy, "reset"):
-        participant.policy.reset(policy_seed)
+    if participant.reset and participant.batched:
+        participant.reset(np.arange(participant.width), [policy_seed] * participant.width)
+    elif participant.reset:
+        participant.reset(policy_seed)
     while env.loop.running and env.loop.steps < trial.max_transitions and not success:
         if participant.batched:  # at its own width and in the trial's own row, as in an evaluation
             batch = stack(env.observation_space, [observation] * participant.width)

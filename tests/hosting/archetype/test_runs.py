@@ -185,6 +185,14 @@ def test_an_exported_request_played_again_gives_the_same_four_payloads(env, poli
     assert Runner(scenario=env if env == "example:arm" else None).play(payloads.request) == payloads
 
 
+def test_a_policy_that_draws_from_the_global_generator_plays_as_it_was_evaluated():
+    def noisy(observation):
+        return np.random.uniform(-1, 1, 7)
+
+    payloads = exported(raes_gym.evaluate(REACH, noisy, episodes=2, max_steps=2, policy_id="noisy"))
+    assert Runner(policies={"noisy": noisy}).play(payloads.request) == payloads
+
+
 def test_a_seeded_recording_exports():
     with raes_gym.make(REACH, record="run", max_episode_steps=2) as env:
         env.reset(seed=3)
