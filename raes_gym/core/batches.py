@@ -96,3 +96,10 @@ def put(space: Space, batch: Any, rows: Indices, new: Any) -> None:
                 items[row] = item
 
     map_leaves(put_leaf, space, batch, new)
+
+
+def dig(value: Any, path: Sequence[Any]) -> Any:
+    """The part of a value or batch that some Dict keys and Tuple positions lead to."""
+    for key in path:
+        value = value[key]
+    return value

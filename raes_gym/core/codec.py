@@ -1,7 +1,6 @@
 """Values of any Gymnasium space as packed rows of one width: what is hashed and stored."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, batch_length, map_leaves, take
+from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, batch_length, dig, map_leaves, take
 from raes_gym.core.errors import ActionRefused
 from raes_gym.core.leaves import ArrayLeaf, Texts, leaf_for
 from raes_gym.core.space_json import MALFORMED, canonical_json, value_to_json
@@ -40,12 +39,12 @@ class Codec:
         )
 
     def _pack_nested(self, value: Any, texts: Texts) -> bytes:
-        return b"".join([leaf.pack(_descend(value, path), texts) for path, leaf in self._leaves.items()])
+        return b"".join([leaf.pack(dig(value, path), texts) for path, leaf in self._leaves.items()])
 
     def pack_batch(self, batch: Any, count: int, texts: Texts) -> NDArray[Any]:
         packed = np.empty(count, self.row)
         for path, leaf in self._leaves.items():
-            leaf.fill(packed, _descend(batch, path), texts)
+            leaf.fill(packed, dig(batch, path), texts)
         return packed
 
     def batch_bytes(self, batch: Any, count: int, texts: Texts) -> bytes:
@@ -130,10 +129,6 @@ def _nested_paths(space: Space, path: tuple[Any, ...]) -> Any:
     return (
         path if children is None else {key: _nested_paths(sub, (*path, key)) for key, sub in children.items()}
     )
-
-
-def _descend(value: Any, path: tuple[Any, ...]) -> Any:
-    return functools.reduce(operator.getitem, path, value)
 
 
 def _column_name(name: str, path: tuple[Any, ...]) -> str:

@@ -25,6 +25,7 @@ ACTION_DTYPES = tuple(
                    "uint32", "uint64", "bool"))
 )  # fmt: skip
 _DTYPE_CODES = {dtype: code for code, dtype in enumerate(ACTION_DTYPES)}
+_INTEGERS = (int, np.integer)
 
 
 def text_key(text: str, texts: Texts) -> bytes:
@@ -162,9 +163,6 @@ class ChoiceActionLeaf(ArrayLeaf):
         if not fits.all():
             raise ValueError(f"{self.name} holds {array[~fits].flat[0]}, which is no choice of {self.space}")
         return array
-
-
-_INTEGERS = (int, np.integer)
 
 
 class TextLeaf:

@@ -18,6 +18,8 @@ from raes_gym.episodes.task import ACTIONS, Task
 from raes_gym.wrappers.batch_log import log_batch
 from raes_gym.wrappers.faults import UNSTABLE, cut_by_failed_reset, describe
 
+_RESET = Outcome(Ending.RESET)
+
 
 class Moves(NamedTuple):
     """What a step gave the participant. The arrays have a row for every slot, zero for those not stepped."""
@@ -188,6 +190,3 @@ class Slots:
 
     def _visible(self, infos: Infos) -> Infos:
         return only_keys(infos, self.rules.visible_info_keys) if self.rules else infos
-
-
-_RESET = Outcome(Ending.RESET)

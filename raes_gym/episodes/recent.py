@@ -40,10 +40,7 @@ class Recent:
                 start, stop = block.episodes.searchsorted([key, key + 1])
                 if stop > start:
                     held[track].append(Rows(block.packed[start:stop], block.texts))
-            if (
-                self.stored
-                and sum(map(_size, (rows for each in held.values() for rows in each))) > HELD_BYTES
-            ):
+            if self.stored and sum(_size(rows) for each in held.values() for rows in each) > HELD_BYTES:
                 self._held[key] = None
 
     def close(self) -> None:

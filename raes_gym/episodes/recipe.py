@@ -15,7 +15,7 @@ _PASSIVE = {
                   "RecordVideo", "HumanRendering"},
     "stable_baselines3": {"Monitor"},
 }  # fmt: skip
-_SUMS_REWARDS = {"MaxAndSkipObservation", "RepeatAction", "AtariPreprocessing"}
+_ALTERS_REWARDS = {"NormalizeReward", "MaxAndSkipObservation", "RepeatAction", "AtariPreprocessing"}
 _KEEPS_STATE = {"NormalizeObservation", "NormalizeReward"}
 _REWARD_WRAPPERS = (gym.RewardWrapper, gym.vector.VectorRewardWrapper)
 
@@ -53,10 +53,8 @@ class Recipe(Model):
         limit = {"max_episode_steps": spec.max_episode_steps}
         time_limit = Layer(name="TimeLimit", module=gym.wrappers.TimeLimit.__module__, kwargs=limit)
         kwargs = dict(spec.kwargs)
-        if kwargs.get("render_mode") in (
-            None,
-            "human",
-        ):  # others may feed observations; replay opens no window
+        # Other modes may feed observations. Replay opens no window.
+        if kwargs.get("render_mode") in (None, "human"):
             kwargs.pop("render_mode", None)
         wrappers = [time_limit] if spec.max_episode_steps else []
         return cls(name=spec.id, registered=True, kwargs=_stored(kwargs), wrappers=wrappers)
@@ -82,14 +80,13 @@ def _layer(wrapper: Any) -> Layer:
     kind = type(wrapper)
     names = {base.__name__ for base in kind.__mro__}
     kwargs = getattr(wrapper, "_saved_kwargs", None)
+    if kwargs is not None:
+        kwargs = _stored({key: value for key, value in kwargs.items() if key != "env"})
     return Layer(
         name=kind.__name__,
         module=kind.__module__,
-        kwargs=None
-        if kwargs is None
-        else _stored({key: value for key, value in kwargs.items() if key != "env"}),
-        alters_rewards=isinstance(wrapper, _REWARD_WRAPPERS)
-        or bool(names & {"NormalizeReward", *_SUMS_REWARDS}),
+        kwargs=kwargs,
+        alters_rewards=isinstance(wrapper, _REWARD_WRAPPERS) or bool(names & _ALTERS_REWARDS),
         keeps_state=bool(names & _KEEPS_STATE),
     )
 

@@ -77,9 +77,8 @@ def _feed(
             attempt = running.pop(reply)
             if lost := reply.exception():
                 loss, losses_in_a_row = lost, losses_in_a_row + 1
-                waiting.appendleft(
-                    attempt
-                )  # safe: its start marker, if there is one, turns the next worker away
+                # Safe: its start marker, if there is one, turns the next worker away.
+                waiting.appendleft(attempt)
             elif isinstance(result := reply.result(), RaesGymError):
                 error = error or result
             else:

@@ -96,11 +96,12 @@ class _Rows:
 
         A policy with state is not asked again, as the call that raised may have advanced it.
         """
-        for slot in active[: 0 if self._reset_rows else None]:
-            try:
-                self._decide(np.full(self._width, slot))
-            except Exception as own:
-                self._slots.end(np.array([slot]), participant_fault(own))
+        if self._reset_rows is None:
+            for slot in active:
+                try:
+                    self._decide(np.full(self._width, slot))
+                except Exception as own:
+                    self._slots.end(np.array([slot]), participant_fault(own))
         if self._slots.running[active].all():
             self._slots.end(active, participant_fault(error))
 

@@ -125,9 +125,10 @@ def _check_size(data: Any) -> None:
     waiting = [data]
     for _ in range(MAX_VALUES):
         value = waiting.pop()
-        waiting += (
-            value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
-        )
+        if isinstance(value, dict):
+            waiting += value.values()
+        elif isinstance(value, list | tuple):
+            waiting += value
         if not waiting:
             return
         if len(waiting) > MAX_VALUES:

@@ -66,9 +66,8 @@ class _Growing:
         wall, cpu = time.perf_counter(), time.process_time()
         reply = self._pool.submit(attempt)
         self._left -= 1
-        if self._may_grow and (
-            size := self._size_that_pays(time.perf_counter() - wall, time.process_time() - cpu)
-        ):
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        if self._may_grow and (size := self._size_that_pays(wall, cpu)):
             try:
                 self._grow(size)
             except InputError:  # the job cannot travel, and nobody asked that it should
@@ -84,10 +83,8 @@ class _Growing:
 
     def _grow(self, size: int) -> None:
         torch = sys.modules.get("torch")
-        earlier, self._payload = (
-            self._payload,
-            b"" if torch and torch.cuda.is_initialized() else pack(self._job),
-        )
+        uses_cuda = torch is not None and torch.cuda.is_initialized()
+        earlier, self._payload = self._payload, b"" if uses_cuda else pack(self._job)
         fits = 0 < len(self._payload) <= _MOST_PAYLOAD_BYTES
         # A policy that changes as it plays, and that nothing resets, would act otherwise as several copies.
         repeats = all(each.reset for each in self._job.participants) or self._payload == earlier

@@ -50,7 +50,8 @@ def played_tasks(run: StoredRun, columns: Sequence[str] | None = None) -> list[P
     tasks = [each.task for each in run.request.tasks] if run.request else []
     if run.request is None:
         for part in run.parts:
-            tasks += [part.header.task] * (part.header.task not in tasks)
+            if part.header.task not in tasks:
+                tasks.append(part.header.task)
     labels = _labels(tasks)
     parts: list[list[Part]] = [[] for _ in tasks]
     pieces = [

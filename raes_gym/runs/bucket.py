@@ -134,10 +134,8 @@ class BucketStore:
         return S3Store(
             bucket,
             prefix=prefix or None,
-            client_options={
-                "allow_http": True,
-                "timeout": timedelta(minutes=10),
-            },  # http only if the endpoint is
+            # Plain HTTP is used only if the endpoint asks for it.
+            client_options={"allow_http": True, "timeout": timedelta(minutes=10)},
             retry_config={"max_retries": 6},
         )
 

@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Space
+from raes_gym.core.batches import ARRAY_SPACES, Space, dig
 from raes_gym.core.space_json import canonical_json, value_from_json, value_to_json
-from raes_gym.scenarios.parts import ACTIONS, KeyPath, children, dig, is_nested, locate, mistake, span_of
+from raes_gym.scenarios.parts import ACTIONS, KeyPath, children, is_nested, locate, mistake, span_of
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding
@@ -200,9 +200,8 @@ def bounds_of(space: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     if isinstance(space, spaces.MultiBinary):
         return np.zeros(space.shape, np.int64).ravel(), np.ones(space.shape, np.int64).ravel()
     low = np.array(space.start, np.int64).ravel()
-    return low, low + np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(
-        np.int64
-    ) - 1
+    counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    return low, low + counts - 1
 
 
 def _narrowed_array(space: Any, arguments: Sequence[_Argument], field: str) -> Space:

@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import Space
+from raes_gym.core.batches import Space, dig
 from raes_gym.core.endings import SECONDS
-from raes_gym.scenarios.parts import BUDGETS, CONTRACT_PREFIX, ENV, KeyPath, dig, leaves, listed, mistake
+from raes_gym.scenarios.parts import BUDGETS, CONTRACT_PREFIX, ENV, KeyPath, leaves, listed, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Budgets

@@ -59,12 +59,6 @@ def locate(space: Space, keys: Sequence[str | int], field: str) -> tuple[KeyPath
     return tuple(path), space
 
 
-def dig(value: Any, path: KeyPath) -> Any:
-    for key in path:
-        value = value[key]
-    return value
-
-
 def span_of(text: str | None, length: int, field: str) -> slice:
     """What "I:J" names among `length` positions. Unlike Python's, it may not overshoot or be empty."""
     if text is None:

@@ -36,13 +36,9 @@ class Scenario:
     digest: str  # raes's canonical digest. It covers hidden limits, so it is not for the participant.
     model: Any = field(repr=False, compare=False)
     extensions: "Extensions" = field(repr=False, compare=False)
-    participant_address: str
-    boundary_address: str
-    specification_address: str
     contract_addresses: tuple[str, ...]  # in the order of the agent's `actions`
     visible_refs: tuple[str, ...]  # the channels that a view rule shows; action contracts are not among them
     withheld_refs: tuple[str, ...]  # the refs of all other view rules
-    evidence_refs: tuple[str, ...]  # never empty
 
     @property
     def env_id(self) -> str | None:
@@ -120,13 +116,9 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         digest=digest,
         model=model,
         extensions=extensions,
-        participant_address=participant.address,
-        boundary_address=boundary.address,
-        specification_address=specification.address,
         contract_addresses=contracts,
         visible_refs=tuple(ref for ref, shown in is_shown.items() if shown and ref not in contracts),
         withheld_refs=withheld,
-        evidence_refs=tuple(boundary.evidence_refs),
     )
 
 

@@ -148,9 +148,8 @@ class Walker2d(Walker):
         return join(self.posture(data), data.qvel.clip(-10, 10))
 
     def healthy(self, data: Data) -> Array:
-        return between(data.qpos[:, 1], self.healthy_z_range) & between(
-            data.qpos[:, 2], self.healthy_angle_range
-        )
+        height, angle = data.qpos[:, 1], data.qpos[:, 2]
+        return between(height, self.healthy_z_range) & between(angle, self.healthy_angle_range)
 
 
 class Hopper(Walker2d):
