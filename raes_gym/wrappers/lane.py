@@ -5,6 +5,7 @@ price. The lane takes a step only where a few comparisons show that the codecs w
 """
 
 import array
+import struct
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from raes_gym.core.codec import REWARD
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 _MOST_BYTES = 2**18
+_pack_choice_and_reward = struct.Struct("<qd").pack
 
 
 class Lane:
@@ -47,11 +49,13 @@ class Lane:
     def drain(self) -> tuple[bytes, bytes]:
         """The rows of both tracks, which leaves the lane empty."""
         count = len(self.actions)  # noted last, so an interrupt cannot leave half a step among these
-        batch: Any = self.actions
         if self.continuous:
-            batch = np.ndarray((count, *self.action_shape), self.action_dtype, b"".join(batch))
-        acted = self._codec.pack_batch(batch, count, {})
-        acted[REWARD] = self.rewards[:count]
+            batch = np.ndarray((count, *self.action_shape), self.action_dtype, b"".join(self.actions))
+            rows = self._codec.pack_batch(batch, count, {})
+            rows[REWARD] = self.rewards[:count]
+            acted = rows.tobytes()
+        else:  # without NumPy, whose calls would cost a short episode more than its steps do
+            acted = b"".join(map(_pack_choice_and_reward, self.actions, self.rewards))
         observed = b"".join(self.observations[:count])
         self.actions, self.observations, self.rewards = [], [], array.array("d")
-        return observed, acted.tobytes()
+        return observed, acted

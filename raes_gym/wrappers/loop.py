@@ -30,6 +30,7 @@ from raes_gym.wrappers.lane import Lane
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 _INTEGERS = (int, np.int64)
+_REWARDS = (float, int, np.float32)
 _pack_key = struct.Struct("<q").pack
 _pack_reward = struct.Struct("<d").pack
 
@@ -112,7 +113,7 @@ class EnvLoop:
         if lane.continuous:
             if not (
                 type(action) is ndarray
-                and action.dtype is lane.action_dtype
+                and action.dtype == lane.action_dtype
                 and action.shape == lane.action_shape
             ):
                 return self._checked_step(action)
@@ -130,17 +131,19 @@ class EnvLoop:
         counters = self._counters
         if (
             type(observation) is ndarray
-            and observation.dtype is lane.observation_dtype
+            and observation.dtype == lane.observation_dtype
             and observation.shape == lane.observation_shape
-            and isinstance(reward, float)
+            and isinstance(reward, _REWARDS)
             and not (terminated or truncated or counters[0] or counters[1] or counters[2])
         ):
-            lane.observations.append(observation.tobytes())
             lane.rewards.append(reward)
+            lane.observations.append(observation.tobytes())
             lane.actions.append(noted)
             lane.room -= 1
             return result
-        return self._settle(result, self._packed(noted), {})
+        settled = self._settle(result, self._packed(noted), {})
+        lane.room = 0  # only a checked step paces the recorder, whose log would otherwise grow without end
+        return settled
 
     def end(self, outcome: Outcome) -> None:
         """End the running episode, if there is one."""
