@@ -27,6 +27,9 @@ class Player:
         self._model = model
         self._deterministic = deterministic
         self._network = model.network()
+        self._network.set_training_mode(False)
+        # `predict` would walk all layers to do so again at each call. Nobody else has this network.
+        self._network.set_training_mode = lambda mode: None
         self._maskable = "action_masks" in inspect.signature(self._network.predict).parameters
         self._state: Any = None
         self._starting: set[int] = set()

@@ -131,6 +131,15 @@ def test_stochastic_actions_follow_the_models_own_distribution(name):
         assert ks_2samp(*column).pvalue > 0.001
 
 
+def test_layers_are_put_in_evaluation_mode_once(monkeypatch):
+    model = PPO("MlpPolicy", Noise(VECTOR, FORCE), policy_kwargs={"activation_fn": torch.nn.RReLU})
+    policy, batch = SB3Policy(model), observations("ppo", 4)
+    expected, _ = model.predict(batch, deterministic=True)  # RReLU is random while it trains
+    np.testing.assert_array_equal(policy(batch), expected)
+    monkeypatch.delattr(torch.nn.Module, "train")
+    np.testing.assert_array_equal(policy(batch), expected)
+
+
 def test_a_recurrent_policy_remembers_within_an_episode_and_no_further():
     policy, batch = SB3Policy(untrained("lstm")), observations("lstm", 2)
     first, second = policy(batch), policy(batch)
