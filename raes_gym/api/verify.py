@@ -67,6 +67,8 @@ class Verification:
         lines += [f"unsealed     {reason}" for reason in self.unsealed[:MOST_PROBLEMS]]
         return "\n".join(lines)
 
+    __repr__ = __str__  # what a notebook shows
+
 
 def verify(
     run: StoredRun,

@@ -1,6 +1,7 @@
 """The `raes-gym` command. Exit 0: fine. 1: a check failed, or a run is incomplete. 2: bad usage or input."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -20,10 +21,28 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        say(f"raes-gym {version('raes_gym')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 # Each verb imports the library when it is called, so that `--help` is quick.
 for verb in (run, verify, show, compare, report, export, scenario, serve):
-    app.command()(verb)
+    app.command(short_help=verb.__doc__)(verb)
 
 
 def main(arguments: list[str] | None = None) -> None:

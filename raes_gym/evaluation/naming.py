@@ -11,6 +11,7 @@ from typing import Any
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import EnvName
 from raes_gym.scenarios.scenario import is_scenario_path
+from raes_gym.wrappers.faults import describe
 
 
 def object_named(reference: str) -> Any:
@@ -22,12 +23,8 @@ def object_named(reference: str) -> Any:
         module = types.SimpleNamespace(**runpy.run_path(home)) if is_file else importlib.import_module(home)
         return operator.attrgetter(name)(module)
     except Exception as error:
-        reason = (
-            f"it has no {name}"
-            if getattr(error, "name", None) == name
-            else f"{type(error).__name__}: {error}"
-        )
-        raise InputError(f"Cannot load {reference}: {reason}. Give module:name or file.py:name.") from error
+        reason = f"it has no {name}" if getattr(error, "name", None) == name else describe(error)
+        raise InputError(f"Cannot load {reference}: {reason}.") from error
 
 
 def env_named(reference: str) -> EnvName:

@@ -1,6 +1,7 @@
 """Plays trials one at a time. Whatever goes wrong in one ends that episode, and the next begins."""
 
 import copy
+import reprlib
 import struct
 from collections.abc import Iterable
 from typing import Any
@@ -45,7 +46,7 @@ def _step(loop: EnvLoop, action: Any) -> Any:
     try:
         return loop.step(action)[0]
     except ActionRefused as error:
-        loop.end(invalid_action(error))
+        loop.end(invalid_action(error, f"The policy returned {reprlib.repr(action)}. "))
         return None
 
 
@@ -53,8 +54,8 @@ def participant_fault(error: Exception) -> Outcome:
     return Outcome(Ending.PARTICIPANT_FAULT, detail=describe(error))
 
 
-def invalid_action(error: Exception) -> Outcome:
-    return Outcome(Ending.INVALID_ACTION, detail=describe(error))
+def invalid_action(error: Exception, preface: str = "") -> Outcome:
+    return Outcome(Ending.INVALID_ACTION, detail=preface + describe(error).removeprefix("ActionRefused: "))
 
 
 def record_failed_reset(recorder: Recorder, slot: int, trial: Trial, error: Exception) -> None:

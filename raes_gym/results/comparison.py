@@ -90,6 +90,8 @@ class Comparison:
             how = "pairs of trials, as" if self.paired else "each run's episodes apart, as not all"
             yield f"{CONFIDENCE:.0%} intervals by bootstrap over {how} the seeds agree."
 
+    __repr__ = __str__  # what a notebook shows
+
 
 def gain_rows(gain: Gain, *, rate: bool = False) -> list[tuple[str, str]]:
     over = f"  over {counted(gain.pairs, 'pair')}" if gain.pairs else ""

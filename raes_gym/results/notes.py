@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from raes_gym.core.endings import Ending
 from raes_gym.results.table import Played
 from raes_gym.results.wording import counted
 from raes_gym.runs.reader import StoredRun
@@ -16,6 +17,13 @@ def notes_on(run: StoredRun, tasks: Sequence[Played]) -> Iterator[str]:
             yield f"{played.label}: rewards were recorded after {names}, so returns are not the env's own."
         if names := ", ".join(layer.name for layer in wrappers if layer.keeps_state):
             yield f"{played.label}: {names} kept state across episodes, so each depends on those before it."
+        if (cut := int((played.column("ending") == Ending.RESET.value).sum())) * 2 >= max(
+            len(played.rows), 1
+        ):
+            yield (
+                f"{played.label}: reset() cut {counted(cut, 'episode')} short, which the curve leaves out. "
+                "If a time limit or another wrapper ends them, put it beneath the recorder."
+            )
         if len({part.header.provenance.model_digest for part in played.parts}) > 1:
             yield f"{played.label}: episodes were played on different compiled MuJoCo models."
     for name, values in platforms_of(run).items():

@@ -52,7 +52,7 @@ def earned(played: Played, fault_return: float | None) -> Earned:
             None,
             successes,
             f"{counted(faults.sum(), 'episode')} ended in a fault, and a partial return could flatter. "
-            "State what a fault earns, with fault_return= or --fault-return",
+            "Mend the cause, or state what a fault earns with fault_return= or --fault-return",
         )
     if unusable := int((~usable(returns)).sum()):
         return Earned(

@@ -16,6 +16,7 @@ from raes_gym.results.scores import Aggregate, Earned, Ranges, aggregate, earned
 from raes_gym.results.table import USED, Played, played_tasks
 from raes_gym.results.wording import aligned, brief, counted, estimate_text, number, one_line, percent
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import TemporaryStore
 
 COLUMNS = ("episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail", "ended_at")
 METHOD = (
@@ -67,7 +68,7 @@ class TaskSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    location: str
+    location: str | None  # None for an evaluation that is not kept
     kind: Literal["evaluation", "recording"]
     policy: str | None
     seed: int | None
@@ -86,7 +87,8 @@ class Summary:
     @property
     def title(self) -> str:
         kind = f"Evaluation of {self.policy}, seed {self.seed}" if self.policy else "Training run"
-        return f"{kind}: {counted(self.episodes, 'episode')} in {self.location}"
+        place = f" in {self.location}" if self.location else ""
+        return f"{kind}: {counted(self.episodes, 'episode')}{place}"
 
     def to_json(self) -> dict[str, Any]:
         return {"episodes": self.episodes, **asdict(self)}
@@ -101,6 +103,8 @@ class Summary:
         lines += [f"Incomplete: {reason}." for reason in self.incomplete[:_MOST_REASONS]]
         lines += [self.method] if self.method else []
         return "\n".join([*lines, f"Digest {self.digest}"])
+
+    __repr__ = __str__  # what a notebook shows
 
     def rows(self, task: TaskSummary) -> list[tuple[str, str]]:
         """What is shown of a task, as names and texts."""
@@ -142,7 +146,7 @@ def summary_of(run: StoredRun, tasks: Sequence[Played], normalise: Ranges | None
     scores = [earned(each, fault_return) for each in tasks]
     summaries = tuple(map(_task_summary, tasks, scores))
     return Summary(
-        location=str(run.store),
+        location=None if isinstance(run.store, TemporaryStore) else str(run.store),
         kind="evaluation" if request else "recording",
         policy=request.policy if request else None,
         seed=request.seed if request else None,

@@ -60,6 +60,10 @@ class PartWriter:
             for stream in self._streams.values():
                 stream.finish()
 
+    def is_in_place(self) -> bool:
+        """Until it is closed: whether `directory` still holds the files that are being written."""
+        return self._streams[EPISODES].is_at(self.directory / file_name(EPISODES))
+
     def seal(self, run: RunFile) -> Seal:
         files = {table: stream.stored() for table, stream in self._streams.items()}
         return Seal(run=run.checksum, header=self.header.checksum, files=files, episodes=self._episodes)
@@ -82,6 +86,9 @@ class _Stream:
         with self._file:
             self._write(_END_OF_STREAM)
             os.fsync(self._file.fileno())
+
+    def is_at(self, path: Path) -> bool:
+        return path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))
 
     def stored(self) -> StoredFile:
         return StoredFile(sha256=self._hasher.hexdigest(), size=self._size)

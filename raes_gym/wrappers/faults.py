@@ -1,7 +1,11 @@
 """Simulator faults. An unstable MuJoCo silently starts over, and its env reports a normal step."""
 
+import struct
 import sys
+import sysconfig
+import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -10,16 +14,26 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
 
 UNSTABLE = "MuJoCo went unstable and reset itself."
+_LIBRARIES = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def describe(error: BaseException) -> str:
-    """An exception as an episode's `detail`."""
-    return f"{type(error).__name__}: {error}"[:1000].encode(errors="replace").decode()
+    """An exception as an episode's `detail`, with the innermost line of the user's code that it passed."""
+    text = f"{type(error).__name__}: {error}"[:1000]
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file = Path(frame.f_code.co_filename)
+        if not (file.name.startswith("<frozen") or any(map(file.is_relative_to, _LIBRARIES))):
+            text += f" ({file.name}, line {line})"  # a run holds no host path
+            break
+    return text.encode(errors="replace").decode()
 
 
 def misfit(error: Exception) -> InputError:
+    if isinstance(error, struct.error):
+        return InputError("The env returned a reward that is not one number. Make step() return a float.")
+    reason = f"the observation lacks the key {error}" if isinstance(error, KeyError) else error
     return InputError(
-        f"The env returned a value that does not fit its own spaces: {error}. "
+        f"The env returned a value that does not fit its own spaces: {reason}. "
         "Correct its observation_space, or what it returns."
     )
 

@@ -70,6 +70,14 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             governed=governed,
         )
         gym.Wrapper.__init__(self, env)
+        self._settings = task, destination, governed
+        self._start()
+        if self.loop.rules:
+            self.observation_space = self.loop.rules.observation_space
+            self.action_space = copy.deepcopy(self.loop.rules.action_space)  # it has a generator of its own
+
+    def _start(self) -> None:
+        env, (task, destination, governed) = self.env, self._settings
         self._recent = recent = Recent(task)
 
         def open_recorder() -> Recorder:
@@ -83,11 +91,21 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             self.loop: EnvLoop = GovernedLoop(env, task, open_recorder, recent)
         else:
             self.loop = EnvLoop(env, task, open_recorder)
-        if self.loop.rules:
-            self.observation_space = self.loop.rules.observation_space
-            self.action_space = copy.deepcopy(self.loop.rules.action_space)  # it has a generator of its own
         # Runs when the wrapper is collected or the interpreter exits.
         weakref.finalize(self, self.loop.close)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the same settings, and records its own episodes as a new writer."""
+        if self.loop.running:
+            raise InputError(
+                "An env cannot be copied or pickled during an episode, which would then have two endings. "
+                "Copy it before reset() or after an ending. To look ahead, copy the env beneath the recorder."
+            )
+        return {name: value for name, value in vars(self).items() if name not in ("loop", "_recent")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

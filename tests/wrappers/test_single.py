@@ -229,7 +229,7 @@ def test_an_exception_of_the_env_ends_the_episode_and_is_raised_and_replays():
         env.reset(seed=0)
         with pytest.raises(RuntimeError, match="gearbox"):
             env.step(act(1))
-        assert env.last_episode.outcome.detail == "RuntimeError: the gearbox broke"
+        assert env.last_episode.outcome.detail.startswith("RuntimeError: the gearbox broke (toy.py, line")
     assert open_run("run").verify(env=Fragile).ok
     assert "fault did not happen" in open_run("run").verify(env=Counter).replay.problems[0]
 

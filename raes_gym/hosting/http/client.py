@@ -40,7 +40,8 @@ class RemoteEnv(gym.Env[Any, Any]):
     """Each `reset()` begins the next trial, and `episodes_left` counts those not begun.
 
     An episode that is left unfinished, by `reset()` or `close()`, counts as the participant's fault. One
-    whose action raises `ActionRefused` is lost too. Either way the next `reset()` goes on.
+    whose action raises `ActionRefused` is lost too. Either way the next `reset()` goes on. A `reset()`
+    before the first step gives the same start again.
     """
 
     def __init__(self, url: str, token: str, timeout: float) -> None:
@@ -79,20 +80,17 @@ class RemoteEnv(gym.Env[Any, Any]):
             raise InputError(
                 f"The evaluation is fixed, so reset() takes no options but 'abandon': {options!r}."
             )
-        self._abandon()
         abandons = bool(options and options["abandon"])
+        if not abandons and self._is_at_start():  # learners and wrappers often reset twice
+            return self._begin(self.episodes - self.episodes_left - 1)
+        self._abandon()
         if abandons or self._next_trial is not None:  # after the last trial, the server may be gone
             running = self._evaluation()["running_episode"]
             if abandons and running:
                 self._call("abandon", {"episode_id": running})
         if self._next_trial is None:
             raise Refused(Code.EVALUATION_OVER, f"All {self.episodes} trials have been played.")
-        try:
-            observation, *_, info = self._took(self._call("reset", {"trial": self._next_trial}))
-        except Refused:
-            self._evaluation()  # a trial whose env failed to reset is used up
-            raise
-        return observation, info
+        return self._begin(self._next_trial)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._running is None:
@@ -128,6 +126,20 @@ class RemoteEnv(gym.Env[Any, Any]):
         with self._understood():
             self._next_trial: int | None = evaluation["next_trial"]
         return evaluation
+
+    def _is_at_start(self) -> bool:
+        """Whether this client's episode has had no step, and has not been lost to the deadline."""
+        if self._running is None or self._running["decision_epoch"]:
+            return False
+        return bool(self._evaluation()["running_episode"] == self._running["episode_id"])
+
+    def _begin(self, trial: int) -> tuple[Any, dict[str, Any]]:
+        try:
+            observation, *_, info = self._took(self._call("reset", {"trial": trial}))
+        except Refused:
+            self._evaluation()  # a trial whose env failed to reset is used up
+            raise
+        return observation, info
 
     def _abandon(self) -> None:
         running, self._running = self._running, None

@@ -30,7 +30,10 @@ def guarded(app: ASGIApp, token: str, max_body_bytes: int) -> ASGIApp:
         try:
             scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not secrets.compare_digest(offered.strip(), token.encode()):
-                raise Refused(Code.UNAUTHORIZED, "Send the server's token, as `Authorization: Bearer TOKEN`.")
+                raise Refused(
+                    Code.UNAUTHORIZED,
+                    "Wrong or no token. Send the server's token, as `Authorization: Bearer TOKEN`.",
+                )
             body = await _body(receive, int(headers.get(b"content-length", 0)), max_body_bytes)
         except Refused as refused:
             await refusal_response(refused)(scope, receive, send)

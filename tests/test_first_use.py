@@ -1,0 +1,104 @@
+"""The slips and habits of a first day's use."""
+
+import copy
+import importlib.metadata
+import pickle
+import shutil
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import raes_gym
+from raes_gym.cli.main import main
+
+
+def play(env, seed=0):
+    env.reset(seed=seed)
+    while not any(env.step(0)[2:4]):
+        pass
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("name", ["CartPole-v1", "example:cartpole"])
+def test_a_copy_between_episodes_records_as_a_writer_of_its_own(duplicate, name):
+    env = raes_gym.make(name, record="run")
+    play(env)
+    twin = duplicate(env)
+    play(twin, seed=1)
+    assert (env.last_episode.seed, twin.last_episode.seed) == (0, 1)
+    assert twin.reset()[0] in twin.observation_space == env.observation_space
+    with pytest.raises(raes_gym.RaesGymError, match="during an episode"):
+        duplicate(twin)
+    twin.close()
+    env.close()
+    run = raes_gym.open_run("run")
+    assert len(run.episodes) == 3
+    assert run.verify(replay=True).ok
+
+
+@pytest.mark.parametrize("closes_late", [False, True])
+def test_an_env_whose_directory_was_removed_leaves_the_next_run_there_alone(closes_late):
+    old = raes_gym.make("CartPole-v1", record="run")
+    play(old)
+    shutil.rmtree("run")
+    new = raes_gym.make("CartPole-v1", record="run")
+    if closes_late:
+        play(new, seed=1)
+    with pytest.warns(UserWarning, match="moved or removed"):
+        old.close()
+    play(new, seed=2)
+    new.close()
+    assert raes_gym.open_run("run").verify().ok
+
+
+def test_a_time_limit_above_the_recorder_is_pointed_out():
+    for limit, name in ((3, "cut"), (100, "whole")):
+        with gym.wrappers.TimeLimit(raes_gym.make("CartPole-v1", record=name), limit) as env:
+            for _ in range(3):
+                play(env)
+    assert "beneath the recorder" in raes_gym.open_run("cut").summary().notes[0]
+    assert not raes_gym.open_run("whole").summary().notes
+
+
+def test_a_reward_that_is_no_number_is_named():
+    env = raes_gym.RaesWrapper(gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda r: np.full(2, r)))
+    with pytest.raises(raes_gym.RaesGymError, match="reward that is not one number"):
+        play(env)
+
+
+def test_a_fault_says_where_the_policy_raised_and_what_it_returned():
+    Path("mine.py").write_text(
+        "import json\ndef buggy(seen):\n    json.loads('')\ndef pair(seen):\n    return 0, None"
+    )
+    raised, returned = (
+        raes_gym.evaluate("CartPole-v1", f"mine.py:{name}", 1).episodes[0].outcome.detail
+        for name in ("buggy", "pair")
+    )
+    assert raised.startswith("JSONDecodeError")
+    assert raised.endswith("(mine.py, line 3)")
+    assert returned.startswith("The policy returned (0, None). Action refused")
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [("mine.py:act", r"'numpyy' \(mine.py, line 2\)"), ("mine.py", "as in mine.py:act")],
+)
+def test_a_policy_that_cannot_be_loaded_says_what_to_mend(policy, message):
+    Path("mine.py").write_text("\nimport numpyy")
+    with pytest.raises(raes_gym.RaesGymError, match=message):
+        raes_gym.evaluate("CartPole-v1", policy, 1)
+
+
+def test_results_read_well_in_a_notebook_and_name_no_directory_that_is_not_kept():
+    run = raes_gym.evaluate("CartPole-v1", "random", 2)
+    assert repr(run.summary()).startswith("Evaluation of random, seed 0: 2 episodes\n")
+    assert repr(run.verify()).startswith("integrity    passed")
+    assert repr(run.compare(run)).startswith("A  Evaluation")
+
+
+def test_the_command_tells_its_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"raes-gym {importlib.metadata.version('raes_gym')}\n"
