@@ -24,6 +24,7 @@ from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.evaluation.replay import Diverged, Replayer
 from raes_gym.results.video import ENCODINGS, NoVideo, Shot, Take
+from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.wrappers.faults import describe
 
@@ -35,8 +36,8 @@ PREVIEW_WIDTH = 480
 POSTER_SIDE = 360
 
 
-def shoot(run: StoredRun, shot: Shot, env: EnvName | None) -> Take:
-    part, episode = run.episodes.locate(shot.episode)[0], run.episodes[shot.episode]
+def shoot(part: Part, row: int, shot: Shot, env: EnvName | None) -> Take:
+    episode = part.episode_at(row)
     # A factory need not take a render mode, so its env is told afterwards.
     with Replayer(part, env, **({} if callable(env) else {"render_mode": MODE})) as replayer:
         metadata = replayer.env.metadata
@@ -110,14 +111,15 @@ def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: fl
 
 
 def main(log: Path) -> None:
-    store, shots, env, specs = pickle.load(sys.stdin.buffer)  # from the parent process, and never from a run
+    # From the parent process, and never from a run.
+    store, shots, places, env, specs = pickle.load(sys.stdin.buffer)
     gym.registry.update(specs)
-    run = StoredRun(store)
-    for shot in shots:
+    parts = {part.name: part for part in StoredRun(store).parts}
+    for shot, (name, row) in zip(shots, places, strict=True):
         # MuJoCo frees a closed env's shapes in whichever OpenGL context is current, so do it before the next.
         gc.collect()
         try:
-            take = shoot(run, shot, env)
+            take = shoot(parts[name], row, shot, env)
         except Diverged as error:
             take = Take(f"It would show another episode than was recorded: on replay, {error}")
         except RaesGymError as error:

@@ -84,8 +84,10 @@ def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Tak
         if backend is None:
             return [Take(NO_OPENGL)] * len(shots)
     specs = registrations(each.task.env.name for each in headers)
+    # It opens the run anew, and an index would then name another episode if an earlier writer has gone on.
+    places = [(part.name, row) for part, row in (run.episodes.locate(shot.episode) for shot in shots)]
     try:
-        job = cloudpickle.dumps((run.store, shots, env, specs))
+        job = cloudpickle.dumps((run.store, shots, places, env, specs))
     except Exception as error:
         return [Take(f"The env cannot be handed to the process that draws it: {error}.")] * len(shots)
     with TemporaryDirectory() as scratch:

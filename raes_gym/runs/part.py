@@ -80,6 +80,9 @@ class Part:
         rows = functools.partial(self.rows, entry.episode, steps=entry.steps)
         return Episode(self.header.task, entry, rows, functools.partial(self._earlier, entry))
 
+    def episode_at(self, row: int) -> Episode:
+        return self.episode(next(entries_of(self.table.slice(row, 1))))
+
     def rows(self, episode: int, track: str, steps: int | None = None) -> Iterator[Rows]:
         """An episode's rows of one track, as far as they were kept."""
         keep = self.header.keep

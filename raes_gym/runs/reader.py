@@ -29,7 +29,6 @@ from raes_gym.runs.part import Part
 from raes_gym.runs.recording import writer_part
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
-from raes_gym.runs.tables import entries_of
 from raes_gym.runs.writer import stored_tracks
 
 # Even without its run file, a directory with one of these is a run, and a damaged one.
@@ -178,7 +177,7 @@ class Episodes(Sequence[Episode]):
         if isinstance(index, slice):
             return [self[each] for each in range(len(self))[index]]
         part, row = self.locate(index)
-        return part.episode(next(entries_of(part.table.slice(row, 1))))
+        return part.episode_at(row)
 
     def locate(self, index: int) -> tuple[Part, int]:
         """The part that holds an episode, and its row in that part's table."""

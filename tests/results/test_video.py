@@ -106,3 +106,13 @@ def test_an_env_that_a_script_registers_by_name_is_drawn(monkeypatch):
     monkeypatch.setitem(gym.registry, "Own-v0", gym.envs.registration.EnvSpec("Own-v0", "__main__:Own"))
     run = recorded([1], "run", gym.make("Own-v0", disable_env_checker=True))
     assert iio.imread(run.video(0, "film.gif"))[:, 5, 5, 0].tolist() == [0, 40]
+
+
+def test_a_video_is_of_the_chosen_episode_while_another_writer_goes_on():
+    with raes_gym.make(PAYS, "run", length=1) as live:
+        live.reset(seed=0)
+        run = recorded([1, 1], "run", gym.make(PAYS, length=2))
+        assert [episode.steps for episode in run.episodes] == [2]
+        live.step(np.ones(1))
+        assert live.last_episode  # which also writes it
+        assert iio.imread(run.video(0, "film.gif"))[:, 5, 5, 0].tolist() == [0, 40, 80]
