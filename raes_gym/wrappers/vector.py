@@ -14,7 +14,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.infos import info_of_row
 from raes_gym.core.leaves import Texts
 from raes_gym.episodes.entry import CONTINUED, Generator, options_to_text
-from raes_gym.episodes.recipe import Recipe, layers_of
+from raes_gym.episodes.recipe import Recipe, layers_of, step_seconds_of
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import ACTIONS, Task
 from raes_gym.runs.recording import Destination
@@ -53,7 +53,8 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         self._mode = _autoreset_mode(envs)
         self._shows_seeds = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         spaces = envs.single_observation_space, envs.single_action_space
-        self._task = Task.of(_recipe(envs), *spaces, info_keys=info_keys)
+        recipe, step_seconds = _described(envs)
+        self._task = Task.of(recipe, *spaces, step_seconds, info_keys=info_keys)
         self._recorder: Recorder | None = None
         self._all = np.arange(envs.num_envs)
         self._actions = self._task.codecs[ACTIONS]
@@ -181,20 +182,21 @@ def _autoreset_mode(envs: Vector) -> AutoresetMode:
     return AutoresetMode(mode)
 
 
-def _recipe(envs: Vector) -> Recipe:
+def _described(envs: Vector) -> tuple[Recipe, float | None]:
+    """The recipe of a slot's env, and its simulated time per step."""
     base = envs.unwrapped
     if isinstance(base, SyncVectorEnv):
-        recipe = Recipe.of(base.envs[0])
-        alike = all(Recipe.of(env) == recipe for env in base.envs[1:])
+        found = [(Recipe.of(env), step_seconds_of(env)) for env in base.envs]
     elif isinstance(base, AsyncVectorEnv):
         # The workers' envs are out of reach, so each distinct factory makes a twin here.
-        recipes = []
+        found = []
         for make_env in {id(each): each for each in base.env_fns}.values():
             with make_env() as twin:
-                recipes.append(Recipe.of(twin))
-        recipe, alike = recipes[0], all(each == recipes[0] for each in recipes)
+                found.append((Recipe.of(twin), step_seconds_of(twin)))
     else:
         name = getattr(base.spec, "id", None) or type(base).__name__
-        recipe, alike = Recipe(name=name, registered=False, wrappers=[]), True
+        found = [(Recipe(name=name, registered=False, wrappers=[]), None)]
+    recipe, step_seconds = found[0]
+    registered = recipe.registered and all(other == recipe for other, _ in found)
     wrappers = [*recipe.wrappers, *layers_of(envs)]
-    return recipe.model_copy(update={"registered": recipe.registered and alike, "wrappers": wrappers})
+    return recipe.model_copy(update={"registered": registered, "wrappers": wrappers}), step_seconds

@@ -127,3 +127,12 @@ def test_a_vector_env_that_does_not_say_when_it_resets_is_refused():
     envs.metadata = {}
     with pytest.raises(RaesGymError, match="autoreset_mode"):
         RaesVectorWrapper(envs, "run")
+
+
+def test_its_recording_compares_as_identical_to_that_of_make_vec():
+    wrapped = raes_gym.RaesVectorWrapper(gym.make_vec("CartPole-v1", 2, "sync"), "wrapped")
+    for envs in (wrapped, raes_gym.make_vec("CartPole-v1", 2, "made")):
+        envs.reset(seed=0)
+        envs.step(np.ones(2, int))
+        envs.close()
+    assert raes_gym.open_run("wrapped").compare("made").identical
