@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-from raes_gym.core.errors import RaesGymError
+from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
 from raes_gym.core.space_json import MALFORMED
+from raes_gym.core.wording import counted
 from raes_gym.envs.source import Env, EnvName
-from raes_gym.evaluation.rebuild import NotReplayable
-from raes_gym.evaluation.replay import Diverged, Replayer
+from raes_gym.evaluation.replay import Replayer
 from raes_gym.runs.integrity import integrity_problems
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.reader import StoredRun
@@ -94,17 +94,13 @@ def _claim(problems: Iterable[str], reason: Callable[[], str]) -> Claim:
     if not found:
         return Claim(Status.PASSED, reason())
     return Claim(
-        Status.FAILED, _counted(len(found), "problem") + " or more" * (len(found) == MOST_PROBLEMS), found
+        Status.FAILED, counted(len(found), "problem") + " or more" * (len(found) == MOST_PROBLEMS), found
     )
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _integrity_reason(run: StoredRun) -> str:
-    sealed = "" if run.unsealed else f"; {_counted(len(run.keys), 'file')} as sealed"
-    return f"digests hold for {_counted(len(run.episodes), 'episode')}{sealed}"
+    sealed = "" if run.unsealed else f"; {counted(len(run.keys), 'file')} as sealed"
+    return f"digests hold for {counted(len(run.episodes), 'episode')}{sealed}"
 
 
 def _conformance(run: StoredRun, full: bool) -> Claim:
@@ -121,8 +117,8 @@ def _conformance(run: StoredRun, full: bool) -> Claim:
     return _claim(
         problems(),
         lambda: (
-            f"{_counted(coverage.lifecycles, 'lifecycle')}; histories and surfaces of "
-            f"{_counted(coverage.histories, 'episode')}, {_counted(coverage.steps, 'step')}"
+            f"{counted(coverage.lifecycles, 'lifecycle')}; histories and surfaces of "
+            f"{counted(coverage.histories, 'episode')}, {counted(coverage.steps, 'step')}"
         ),
     )
 
@@ -151,10 +147,10 @@ def _replay(run: StoredRun, env: Env | EnvName | None, progress: Callable[[int],
 
     claim = _claim(
         problems(),
-        lambda: f"{_counted(done['episode'], 'episode')}, {_counted(done['step'], 'step')}, bit for bit",
+        lambda: f"{counted(done['episode'], 'episode')}, {counted(done['step'], 'step')}, bit for bit",
     )
     if claim.status is Status.PASSED and +skipped:
-        count = f"{skipped.total():,} of {_counted(len(run.episodes), 'episode')}"
+        count = f"{skipped.total():,} of {counted(len(run.episodes), 'episode')}"
         claim = Claim(Status.NOT_CHECKED, f"{count} cannot be replayed. {' '.join(skipped)}")
     here = Provenance.here()
     differences = {each for part in run.parts for each in part.header.provenance.differences(here)}

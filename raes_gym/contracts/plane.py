@@ -22,14 +22,10 @@ from raes_gym.contracts.behavior import admission_request
 from raes_gym.contracts.lifecycle import OPENING_REASON, Payload
 from raes_gym.contracts.participant import Participant
 from raes_gym.core.endings import LINEAGE_LENGTH, Ending
-from raes_gym.core.errors import RaesGymError
+from raes_gym.core.errors import OperationFailed
 
 # Upstream allows its store two seconds, which a full snapshot on a busy machine overruns.
 _PATIENCE = OperationSupervisionConfiguration(admission_ms=600_000, commit_ms=600_000, drain_ms=60_000)
-
-
-class OperationFailed(RaesGymError):
-    """A control plane, or the backend behind it, did not carry out an operation."""
 
 
 def submission(

@@ -1,4 +1,8 @@
-"""Every error that raes_gym raises on purpose. Each message names the cause and the remedy."""
+"""The errors that raes_gym raises on purpose. Each message names the cause and the remedy.
+
+A protocol with a refusal of its own keeps it beside its other terms: HTTP's `Refused`, and Archetype's
+`ContractError`.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +44,30 @@ class DamagedRun(RaesGymError):
 
 class IncompleteRun(RaesGymError):
     """An evaluation that stopped with shards unplayed or unknown. What was published stands."""
+
+
+class NotReplayable(RaesGymError):
+    """An episode that cannot be played again with what the run holds."""
+
+
+class Diverged(RaesGymError):
+    """A replay gave other values than the run holds."""
+
+    def __init__(self, episode_id: str, step: int | None, what: str) -> None:
+        place = {None: "", 0: " at reset"}.get(step, f" at step {step}")
+        super().__init__(f"episode {episode_id} differs{place}: {what}.")
+
+
+class NoVideo(RaesGymError):
+    """An episode that cannot be replayed or drawn here."""
+
+
+class OperationFailed(RaesGymError):
+    """A control plane, or the backend behind it, did not carry out an operation."""
+
+
+class ServerUnreachable(RaesGymError, ConnectionError):
+    """No answer came from a `raes-gym serve`."""
 
 
 class MissingExtra(RaesGymError, ImportError):

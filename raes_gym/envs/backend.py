@@ -15,13 +15,13 @@ from raes_runtime.registry import RuntimeTarget
 from raes_gym.contracts.behavior import checked_copy, turn_digest
 from raes_gym.contracts.contract_spaces import contract_actions
 from raes_gym.contracts.participant import participant_of
-from raes_gym.contracts.plane import OperationFailed, Plane
+from raes_gym.contracts.plane import Plane
 from raes_gym.contracts.surfaces import Decision, decision_surface
 from raes_gym.core.batches import Space
 from raes_gym.core.checks import whole_number
 from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.endings import Ending
-from raes_gym.core.errors import EpisodeNotRunning, InputError, ScenarioError
+from raes_gym.core.errors import EpisodeNotRunning, InputError, OperationFailed, ScenarioError
 from raes_gym.core.facts import Turn
 
 Reader: TypeAlias = Callable[[RuntimeSnapshot], Any]

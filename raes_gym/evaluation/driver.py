@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeAlias
 
 from raes_gym.core.errors import IncompleteRun, RaesGymError
+from raes_gym.core.wording import listed
 from raes_gym.evaluation.protocol import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
@@ -119,9 +120,9 @@ def what_remains(run: StoredRun, loss: BaseException | None = None) -> str:
     if finished + len(unknown) < planned or not unknown:
         text += " The same command goes on with those that never started."
     if unknown:
-        listed = ", ".join(map(str, unknown[:20])) + ", ..." * (len(unknown) > 20)
+        noun = "shards" if len(unknown) > 1 else "shard"
         text += (
-            f" Unknown, as they started and have no result: shard{'s' * (len(unknown) > 1)} {listed}. "
+            f" Unknown, as they started and have no result: {noun} {listed(unknown)}. "
             "If another command is still playing them, it will seal the run. If not, add --retry-unknown "
             "(retry_unknown=True) to play them again, which the manifest will disclose."
         )

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 
 from raes_gym.core.arguments import argument_from_json
-from raes_gym.core.errors import RaesGymError
+from raes_gym.core.errors import NotReplayable
 from raes_gym.envs.source import Env
 from raes_gym.episodes.recipe import Layer, Recipe, layers_of
 
@@ -17,10 +17,6 @@ _PATH_KEY = re.compile(
 )
 _PATH_TEXT = re.compile(r"[/\\:~]|\.[A-Za-z]")
 _REMEDY = "Pass the env, with env= or --env module:function."
-
-
-class NotReplayable(RaesGymError):
-    """An episode that cannot be played again with what the run holds."""
 
 
 def rebuild(recipe: Recipe, **overrides: Any) -> Env:

@@ -12,7 +12,7 @@ import numpy as np
 from raes_gym.core.arguments import argument_from_json, generator_from_text
 from raes_gym.core.codec import REWARD, Rows
 from raes_gym.core.endings import Ending, success_in
-from raes_gym.core.errors import RaesGymError
+from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.envs.plain import PlainSimulator
@@ -21,18 +21,10 @@ from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
-from raes_gym.evaluation.rebuild import NotReplayable, rebuild
+from raes_gym.evaluation.rebuild import rebuild
 from raes_gym.runs.part import Part
 from raes_gym.wrappers.faults import describe, instability_counters
 from raes_gym.wrappers.single import RaesWrapper
-
-
-class Diverged(RaesGymError):
-    """A replay gave other values than the run holds."""
-
-    def __init__(self, episode: Episode, step: int | None, what: str) -> None:
-        place = {None: "", 0: " at reset"}.get(step, f" at step {step}")
-        super().__init__(f"episode {episode.episode_id} differs{place}: {what}.")
 
 
 class Replayer:
@@ -91,7 +83,7 @@ class Replayer:
 
     def play(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
         """Yields each packed observation while `self.env` is there. Raises `Diverged` or `NotReplayable`."""
-        entry = episode.entry
+        entry, name = episode.entry, episode.episode_id
         self.env = env = self._env_of(entry.slot if self._has_env_per_slot else 0)
         if entry.ending == Ending.SIMULATOR_FAULT and entry.steps == 0 and entry.unapplied_action is None:
             yield from self._fail_to_reset(episode)
@@ -107,7 +99,7 @@ class Replayer:
             try:
                 env.unwrapped.np_random = generator_from_text(entry.generator or "")
             except MALFORMED:
-                raise Diverged(episode, 0, "it has neither a seed nor a usable generator state") from None
+                raise Diverged(name, 0, "it has neither a seed nor a usable generator state") from None
         stored = _rows(episode) if self._part.header.keep == "all" else itertools.islice(_rows(episode), 1)
         hasher = hashlib.sha256()
         for step, observation in enumerate(self._steps(episode, env)):
@@ -115,13 +107,13 @@ class Replayer:
             try:
                 row = self._task.codecs[OBSERVATIONS].pack(observation, texts)
             except MALFORMED as error:
-                raise Diverged(episode, step, str(error)) from None
+                raise Diverged(name, step, str(error)) from None
             if row != next(stored, row):
-                raise Diverged(episode, step, "the observation is another")
+                raise Diverged(name, step, "the observation is another")
             hasher.update(row)
             yield row, texts
         if hasher.digest() != entry.observations_digest:
-            raise Diverged(episode, None, "an observation is another; the run kept only their digest")
+            raise Diverged(name, None, "an observation is another; the run kept only their digest")
         self._generators[entry.slot] = env.unwrapped.np_random
 
     def _fail_to_reset(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
@@ -132,10 +124,10 @@ class Replayer:
             blank = next(iter(episode.pieces(OBSERVATIONS)))
             yield bytes(raw_bytes(blank.packed)), dict(blank.texts)
         else:
-            raise Diverged(episode, 0, "the recorded fault did not happen")
+            raise Diverged(episode.episode_id, 0, "the recorded fault did not happen")
 
     def _steps(self, episode: Episode, env: Env) -> Iterator[Any]:
-        entry, step = episode.entry, 0
+        entry, name, step = episode.entry, episode.episode_id, 0
         convert = self._task.rules.to_simulator if self._task.bounds else lambda action: action
         rewards = (reward for piece in episode.pieces(ACTIONS) for reward in piece.packed[REWARD].tolist())
         ends_by_step = episode.outcome.by_step
@@ -149,25 +141,23 @@ class Replayer:
                 observation, reward, terminated, truncated, info = env.step(convert(action))
                 yield observation
                 if float(reward) != paid and repr(float(reward)) != repr(paid):
-                    raise Diverged(
-                        episode, step, f"the reward is {float(reward)!r}, and {paid!r} was recorded"
-                    )
+                    raise Diverged(name, step, f"the reward is {float(reward)!r}, and {paid!r} was recorded")
                 last = ends_by_step and step == entry.steps
                 found = bool(terminated), bool(truncated), success_in(info) if last else None
                 due = (entry.terminated, entry.truncated, entry.success) if last else (False, False, None)
                 if found != due:
-                    raise Diverged(episode, step, f"terminated, truncated and success are {found}, not {due}")
+                    raise Diverged(name, step, f"terminated, truncated and success are {found}, not {due}")
         except RaesGymError:
             raise
         except Exception as error:
-            raise Diverged(episode, step, f"the env raised {describe(error)}") from error
+            raise Diverged(name, step, f"the env raised {describe(error)}") from error
         if episode.ending is Ending.SIMULATOR_FAULT and entry.unapplied_action is not None:
             try:
                 self._task.codecs[OBSERVATIONS].pack(env.step(convert(episode.unapplied_action))[0], {})
             except Exception:  # the fault, again
                 return
             if not any(counters):
-                raise Diverged(episode, step + 1, "the recorded fault did not happen")
+                raise Diverged(name, step + 1, "the recorded fault did not happen")
 
     def _env_of(self, slot: int) -> Env:
         if slot not in self._envs:

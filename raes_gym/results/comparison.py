@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.wording import counted
 from raes_gym.results.difference import Divergence, first_difference, task_differences
 from raes_gym.results.intervals import (
     CONFIDENCE,
@@ -19,7 +20,7 @@ from raes_gym.results.intervals import (
 from raes_gym.results.scores import SUCCESS, Ranges, earned, normalised
 from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summary_of
 from raes_gym.results.table import Played, played_tasks
-from raes_gym.results.wording import aligned, counted, estimate_text, one_line, percent
+from raes_gym.results.wording import aligned, estimate_text, one_line, percent
 from raes_gym.runs.reader import StoredRun
 
 

@@ -19,16 +19,16 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, stack
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import InputError, NotReplayable
 from raes_gym.core.space_json import space_from_json
+from raes_gym.core.wording import counted
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
-from raes_gym.evaluation.rebuild import NotReplayable, rebuild
+from raes_gym.evaluation.rebuild import rebuild
 from raes_gym.evaluation.replay import restore_all
 from raes_gym.results.export import View
 from raes_gym.results.table import Played, played_tasks
-from raes_gym.results.wording import counted
 from raes_gym.runs.reader import StoredRun
 from raes_gym.scenarios.parts import leaves
 

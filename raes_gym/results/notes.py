@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from raes_gym.core.endings import Ending
+from raes_gym.core.wording import counted, listed
 from raes_gym.results.table import Played
-from raes_gym.results.wording import counted
 from raes_gym.runs.reader import StoredRun
-
-_MOST_SHARDS = 10
 
 
 def notes_on(run: StoredRun, tasks: Sequence[Played]) -> Iterator[str]:
@@ -31,8 +29,8 @@ def notes_on(run: StoredRun, tasks: Sequence[Played]) -> Iterator[str]:
             yield f"The episodes differ in {name}: {' and '.join(values)}."
     if manifest := run.manifest:
         if retried := manifest.retried:
-            listed = ", ".join(map(str, retried[:_MOST_SHARDS])) + ", ..." * (len(retried) > _MOST_SHARDS)
-            yield f"{counted(len(retried), 'shard')} retried after an attempt without a result: {listed}."
+            shards = counted(len(retried), "shard")
+            yield f"{shards} retried after an attempt without a result: {listed(retried)}."
         if manifest.vouched:
             yield "The run was resumed with a policy or env that was vouched for, and could not be checked."
 

@@ -8,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.wording import counted
 from raes_gym.results.intervals import Estimate, Floats, allowing_the_unseen, mean_and_iqm
 from raes_gym.results.table import Played
-from raes_gym.results.wording import counted
 
 # For each task's label, the returns that count as 0 and as 1.
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]

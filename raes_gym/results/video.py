@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import cloudpickle
 
-from raes_gym.core.errors import InputError, RaesGymError, needs_extra
+from raes_gym.core.errors import InputError, NoVideo, needs_extra
 from raes_gym.envs.source import EnvName
 from raes_gym.evaluation.shipping import import_path, registrations
 from raes_gym.results.soundness import sound_episode
@@ -33,10 +33,6 @@ NO_OPENGL = (
 )
 _PROBE = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).render()"
 _PROBE_SECONDS = 60
-
-
-class NoVideo(RaesGymError):
-    """An episode that cannot be replayed or drawn here."""
 
 
 @dataclass(frozen=True)

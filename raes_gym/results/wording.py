@@ -6,10 +6,6 @@ from collections.abc import Sequence
 from raes_gym.results.intervals import Estimate
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
-
-
 def number(value: float, scale: float | None = None) -> str:
     """Four significant digits of `scale`, so that the numbers of one interval line up."""
     scale = abs(value if scale is None else scale)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from raes_gym.core.batches import Space, dig
 from raes_gym.core.endings import SECONDS
-from raes_gym.scenarios.parts import BUDGETS, CONTRACT_PREFIX, ENV, KeyPath, leaves, listed, mistake
+from raes_gym.core.wording import listed
+from raes_gym.scenarios.parts import BUDGETS, CONTRACT_PREFIX, ENV, KeyPath, leaves, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Budgets

@@ -1,12 +1,13 @@
 """Naming a part of a space, and saying where a scenario is wrong."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from gymnasium import spaces
 
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import ScenarioError
+from raes_gym.core.wording import listed
 
 OWNER = "x-raes-gym"
 ENV, CHANNELS, ACTIONS, BUDGETS = (f"{OWNER}:{term}" for term in ("env", "channels", "actions", "budgets"))
@@ -19,12 +20,6 @@ KeyPath: TypeAlias = tuple[Any, ...]
 
 def mistake(field: str, problem: str) -> ScenarioError:
     return ScenarioError(f"{field}: {problem}")
-
-
-def listed(names: Iterable[Any]) -> str:
-    """The first of some names, quoted, for a message."""
-    quoted = [repr(name) for name in names]
-    return ", ".join(quoted[:20]) + (", ..." if len(quoted) > 20 else "") or "none"
 
 
 def is_nested(space: Space) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import ScenarioError
-from raes_gym.scenarios.parts import listed
+from raes_gym.core.wording import listed
 from raes_gym.scenarios.rules import Rules
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ import raes
 from raes_processor.compiler import compile_runtime_model
 
 from raes_gym.core.errors import ScenarioError
+from raes_gym.core.wording import listed
 from raes_gym.scenarios.extensions import Extensions
-from raes_gym.scenarios.parts import CHANNELS, CONTRACT_PREFIX, ENV, listed, mistake
+from raes_gym.scenarios.parts import CHANNELS, CONTRACT_PREFIX, ENV, mistake
 
 LIMITS = raes.SDLParserLimits(max_expanded_nodes=40_000)  # with every alias written out
 SHOWN = ("observable", "disclosed")
@@ -57,7 +58,10 @@ def _explain(error: Any, lines: list[str]) -> str:
             field, line = item.pointer.strip("/").replace("/", "."), item.primary_range.start.line
             # Quoting broken YAML shows what an editor hides, such as a no-break space.
             place = field or "near " + repr("\n".join(each[:80] for each in lines[max(line - 2, 0) : line]))
-            text = f"{place} (line {line}): {item.message}"
+            # raes takes an extension that has slipped out of its section for a misspelt field.
+            strayed = "Structural field 'x-raes-gym:" in item.message
+            message = "this belongs under `extensions:`. Indent it to there." if strayed else item.message
+            text = f"{place} (line {line}): {message}"
         findings.append(text[:500])
     return "\n  ".join(findings[:5]) or str(error)[:500]
 

@@ -8,11 +8,11 @@ from raes_contracts.contracts import ParticipantDecisionSurfaceV2Model
 from raes_contracts.runtime_state import RuntimeSnapshot
 
 from raes_gym.contracts.behavior import checked_copy
-from raes_gym.contracts.plane import OperationFailed, Plane
+from raes_gym.contracts.plane import Plane
 from raes_gym.contracts.runtime import simulation_target
 from raes_gym.contracts.surfaces import Decision, decision_surface
 from raes_gym.core.endings import LINEAGE_LENGTH, Ending, Outcome
-from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, RaesGymError
+from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, OperationFailed, RaesGymError
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recent import Recent

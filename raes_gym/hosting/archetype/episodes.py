@@ -12,12 +12,11 @@ from gymnasium import spaces
 
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SUCCESS_KEYS, Ending
-from raes_gym.core.errors import InputError, writing
+from raes_gym.core.errors import Diverged, InputError, writing
 from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.rebuild import rebuild
-from raes_gym.evaluation.replay import Diverged
 from raes_gym.hosting.archetype.contract import ACTION_SIZE, CAMERAS, PROPRIO_SIZES, ContractError
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 from raes_gym.scenarios.budgets import STEPS
@@ -52,7 +51,9 @@ class Cameras:
                     action = next(actions)
                     observation, *_ = env.step(task.rules.to_simulator(action) if task.bounds else action)
                 if not np.array_equal(observation["eef_pos"], recorded):
-                    raise Diverged(episode, step, "frames from this replay would show another episode")
+                    raise Diverged(
+                        episode.episode_id, step, "frames from this replay would show another episode"
+                    )
                 frames.append(self._store(imageio.imwrite("<bytes>", _render(env), extension=".png")))
         return frames
 

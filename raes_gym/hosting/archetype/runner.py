@@ -10,6 +10,7 @@ import numpy as np
 
 from raes_gym.core.batches import pick, stack
 from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, success_in
+from raes_gym.core.errors import NotReplayable
 from raes_gym.envs.arm.experts import Expert
 from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
@@ -17,7 +18,7 @@ from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.ambient import borrowed_globals, seed_globals
 from raes_gym.evaluation.policies import Participant, load_policy, participant_of
-from raes_gym.evaluation.rebuild import NotReplayable, rebuild
+from raes_gym.evaluation.rebuild import rebuild
 from raes_gym.hosting.archetype.contract import ContractError, digest
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of
 from raes_gym.hosting.archetype.payloads import Payloads, build_payloads

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.codec import Codec, refusal
-from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, InputError, RaesGymError
+from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, InputError, RaesGymError, ServerUnreachable
 from raes_gym.core.space_json import MALFORMED, space_from_json, value_from_json, value_to_json
 from raes_gym.hosting.http.protocol import PREFIX, Code, Refused, check_token, lost_to
 
@@ -25,10 +25,6 @@ _ERRORS: dict[Code, type[RaesGymError]] = {
     Code.EPISODE_OVER: EpisodeNotRunning,
     Code.UNAUTHORIZED: InputError,
 }
-
-
-class ServerUnreachable(RaesGymError, ConnectionError):
-    """No answer came from a `raes-gym serve`."""
 
 
 def connect(url: str, *, token: str, timeout: float = 120) -> "RemoteEnv":

@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.wording import counted
 from raes_gym.envs.source import EnvName
 from raes_gym.results import wording
 from raes_gym.results.comparison import Comparison, compare
@@ -87,6 +88,7 @@ def render(
         comparisons=list(_comparisons(sections, normalise)),
         overlays=list(_overlays(sections)),
         wording=wording,
+        counted=counted,
         version=version("raes-gym"),
     )
     missing = (f"No video: {clip.caption}" for each in filmed for clip in each.values() if not clip.video)
@@ -121,7 +123,7 @@ def _run_section(
 
 def _charts(played: Played, task: TaskSummary, returns: Floats | None, colour: str) -> Iterator[Chart]:
     if task.curve:
-        group = f"about {wording.counted(task.curve[0].episodes, 'episode')} a point"
+        group = f"about {counted(task.curve[0].episodes, 'episode')} a point"
         caption = f"Mean and quartiles, with {group}."
         yield Chart(charts.curves([(task.curve, colour)]), "Training curve", caption)
         if task.curve[0].success_rate is not None:
@@ -130,7 +132,7 @@ def _charts(played: Played, task: TaskSummary, returns: Floats | None, colour: s
         image = charts.histogram(returns, "return", colour, task.mean_return)
         yield Chart(image, "Returns", "The line is the mean, and the band its interval.")
     elif len(whole := played.column("total_reward")[whole_episodes(played)]):
-        caption = f"Of {wording.counted(len(whole), 'whole episode')}. This is no score."
+        caption = f"Of {counted(len(whole), 'whole episode')}. This is no score."
         yield Chart(charts.histogram(whole, "return", colour), "Returns", caption)
     if task.lengths and task.lengths.least < task.lengths.most and not task.curve:
         caption = f"Mean {task.lengths.mean:,.1f}, from {task.lengths.least:,} to {task.lengths.most:,}."
