@@ -62,10 +62,35 @@ def test_a_time_limit_above_the_recorder_is_pointed_out():
     assert not raes_gym.open_run("whole").summary().notes
 
 
-def test_a_reward_that_is_no_number_is_named():
-    env = raes_gym.RaesWrapper(gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda r: np.full(2, r)))
-    with pytest.raises(raes_gym.RaesGymError, match="reward that is not one number"):
-        play(env)
+class Returns(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 255, (2,), np.uint8), gym.spaces.Discrete(2)
+
+    def __init__(self, result):
+        self.result = result
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([0.0, 255.0]), {}  # whole numbers fit, whatever their dtype
+
+    def step(self, action):
+        return self.result
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        (([1, 2], np.ones(2), True, False, {}), "reward that is not one number"),
+        (([1, 2], 1.0, True, {}), "terminated, truncated and an info dict"),
+        (([1, 2], 1.0, True, False, None), "an info dict"),
+        ((np.array([0.2, 0.9]), 1.0, True, False, {}), "dtype uint8 cannot"),
+        ((np.array([1, 256]), 1.0, True, False, {}), "dtype uint8 cannot"),
+    ],
+)
+def test_a_step_that_cannot_be_recorded_truly_is_named_and_is_the_envs_fault(result, message):
+    with pytest.raises(raes_gym.RaesGymError, match=message):
+        play(raes_gym.RaesWrapper(Returns(result)))
+    outcome = raes_gym.evaluate(lambda: Returns(result), lambda seen: 0, 1).episodes[0].outcome
+    assert outcome.ending == "simulator_fault"
+    assert message in outcome.detail
 
 
 def test_a_fault_says_where_the_policy_raised_and_what_it_returned():
@@ -96,6 +121,13 @@ def test_results_read_well_in_a_notebook_and_name_no_directory_that_is_not_kept(
     assert repr(run.summary()).startswith("Evaluation of random, seed 0: 2 episodes\n")
     assert repr(run.verify()).startswith("integrity    passed")
     assert repr(run.compare(run)).startswith("A  Evaluation")
+
+
+def test_an_extension_with_too_little_indentation_is_sent_to_its_section():
+    path = raes_gym.write_scenario("CartPole-v1", "mine.yaml", max_steps=5)
+    path.write_text(path.read_text().replace("  x-raes-gym:budgets", "x-raes-gym:budgets"))
+    with pytest.raises(raes_gym.RaesGymError, match="belongs under `extensions:`"):
+        raes_gym.make(path)
 
 
 def test_the_command_tells_its_version(capsys):

@@ -43,11 +43,16 @@ class ArrayLeaf:
         self.shape: tuple[int, ...] = space.shape
         self.dtype = np.dtype(dtype or space.dtype)
         self.fields: list[tuple[Any, ...]] = [(name, self.dtype, self.shape)]
+        self._integral = self.dtype.kind != "f"
 
     def pack(self, value: Any, texts: Texts) -> bytes:
         array = np.asarray(value, self.dtype)
         if array.shape != self.shape:
             raise self._misshapen(array.shape, self.shape)
+        # A cast would store an image that was scaled to 0..1 as black.
+        was_cast = self._integral and array is not value and not isinstance(value, _INTEGERS)
+        if was_cast and not np.array_equal(array, value):
+            raise ValueError(f"{self.name} holds values that its space's dtype {self.dtype} cannot")
         return array.tobytes()
 
     def fill(self, rows: NDArray[Any], batch: Any, texts: Texts) -> None:

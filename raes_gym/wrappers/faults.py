@@ -4,7 +4,7 @@ import struct
 import sys
 import sysconfig
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
 
 UNSTABLE = "MuJoCo went unstable and reset itself."
-_LIBRARIES = (Path(__file__).parents[1], *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+_LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
 
 
 def describe(error: BaseException) -> str:
@@ -29,13 +29,22 @@ def describe(error: BaseException) -> str:
 
 
 def misfit(error: Exception) -> InputError:
-    if isinstance(error, struct.error):
-        return InputError("The env returned a reward that is not one number. Make step() return a float.")
     reason = f"the observation lacks the key {error}" if isinstance(error, KeyError) else error
     return InputError(
         f"The env returned a value that does not fit its own spaces: {reason}. "
         "Correct its observation_space, or what it returns."
     )
+
+
+def misfit_step(result: Any, error: Exception) -> InputError:
+    """Why what `step` returned could not be noted."""
+    if not (isinstance(result, tuple | list) and len(result) == 5 and isinstance(result[4], Mapping)):
+        return InputError(
+            "The env's step() must return observation, reward, terminated, truncated and an info dict."
+        )
+    if isinstance(error, struct.error):
+        return InputError("The env returned a reward that is not one number. Make step() return a float.")
+    return misfit(error)
 
 
 def cut_by_failed_reset(error: BaseException) -> Outcome:

@@ -36,7 +36,7 @@ class Lane:
         self.choices = range(int(acted.start), int(acted.start + acted.n)) if discrete else range(0)
         self.actions: list[Any] = []
         self.observations: list[bytes] = []
-        self.rewards = array.array("d")
+        self.rewards: array.array[Any] = array.array("d")
         self.expect(np.zeros((), np.float32))
 
     def expect(self, action: Any) -> None:

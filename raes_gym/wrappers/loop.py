@@ -24,6 +24,7 @@ from raes_gym.wrappers.faults import (
     describe,
     instability_counters,
     misfit,
+    misfit_step,
 )
 from raes_gym.wrappers.lane import Lane
 
@@ -124,10 +125,14 @@ class EnvLoop:
         elif type(action) not in _INTEGERS or (noted := int(action)) not in lane.choices:
             return self._checked_step(action)
         try:
-            result = observation, reward, terminated, truncated, _ = self.env.step(action)
+            result = self.env.step(action)
         except Exception as error:
             self._end_by_exception(error, self._packed(noted), {})
             raise
+        try:
+            observation, reward, terminated, truncated, _ = result
+        except MALFORMED:
+            return self._settle(result, self._packed(noted), {})
         counters = self._counters
         if (
             type(observation) is ndarray
@@ -182,9 +187,12 @@ class EnvLoop:
         try:
             observation, reward, terminated, truncated, info = result
             observed, paid = self._observations.pack(observation, texts), _pack_reward(reward)
+            if not hasattr(info, "get"):
+                raise TypeError(f"info is {type(info).__name__}")
         except (*MALFORMED, struct.error) as error:
-            self._end_by_exception(error, acted, texts)
-            raise misfit(error) from error
+            problem = misfit_step(result, error)
+            self._end_by_exception(problem, acted, texts)
+            raise problem from error
         if any(self._counters):
             return self._end_unmoved(Outcome(Ending.SIMULATOR_FAULT, detail=UNSTABLE), acted, texts)
         recorder, ledger = self.recorder, self.ledger

@@ -285,6 +285,11 @@ def test_bad_files_are_named(hopper, model, vecnormalize, complaint):
         SB3Policy(model, vecnormalize)
 
 
+def test_a_models_predict_is_refused_as_a_policy(hopper):
+    with pytest.raises(RaesGymError, match="Give the model itself"):
+        evaluate("Hopper-v5", hopper.predict, episodes=1)
+
+
 def digests(run):
     return [episode.digest for episode in run.episodes]
 

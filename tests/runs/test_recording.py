@@ -78,7 +78,7 @@ def test_blocks_and_spilling_change_nothing(monkeypatch):
             return env.last_episode
 
     held = record("large")
-    monkeypatch.setattr(recorder, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(recorder, "BLOCK_BYTES", 500)
     monkeypatch.setattr(recent, "HELD_BYTES", 500)
     assert_same(record("small").observations, held.observations)
     assert len(list(open_run("small").episodes[-1].pieces("actions"))) > 5
