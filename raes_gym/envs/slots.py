@@ -68,6 +68,8 @@ class Slots:
     ) -> Infos:
         if self.recorder is None and self._open_recorder:
             self.recorder = self._open_recorder()
+        if self.recorder:
+            self.recorder.pace()
         noted = options_to_text(options)
         try:
             observations, infos, generators = self.simulator.reset(slots, seeds, options)

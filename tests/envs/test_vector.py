@@ -8,6 +8,7 @@ from gymnasium.wrappers import vector as wrappers
 
 import raes_gym
 from raes_gym import ActionRefused, RaesGymError, open_run
+from raes_gym.episodes import recorder
 from tests.toy import SPACES, Counter, Fragile, Sampler, assert_same, play_vector
 
 
@@ -173,4 +174,13 @@ def test_bad_arguments_name_the_remedy(call, message):
 def test_counts_may_be_numpy_integers():
     envs = raes_gym.make_vec("CartPole-v1", np.int64(2), "run", threads=np.int64(1))
     assert len(envs.reset(seed=0)[0]) == 2
+    envs.close()
+
+
+def test_resets_without_steps_are_written_as_they_come(monkeypatch):
+    monkeypatch.setattr(recorder, "BLOCK_BYTES", 2000)
+    envs = raes_gym.make_vec("CartPole-v1", 2, "run")
+    for _ in range(100):
+        envs.reset()
+    assert len(envs.slots.recorder._log) < 30
     envs.close()
