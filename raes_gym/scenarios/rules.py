@@ -73,8 +73,11 @@ class Rules:
         """An episode's T + 1 rows as its participant had them, from the env's observations and rewards."""
         ledger = self.ledger(1)
         raw = iter(observations)
-        yield Turn(None, ledger.observe(0, next(raw)), 0.0, ledger.exhausted(0))
+        exhausted = ledger.exhausted(0)
+        yield Turn(None, ledger.observe(0, next(raw)), 0.0, exhausted)
         for action, observation, reward in zip(actions, raw, rewards, strict=True):
-            ledger.charge(0, action)
+            if self._view.shown_budgets:  # or else the participant learns nothing of what it spends
+                ledger.charge(0, action)
+                exhausted = ledger.exhausted(0)
             shown_reward = float(reward) if self.shows_reward else 0.0
-            yield Turn(action, ledger.observe(0, observation), shown_reward, ledger.exhausted(0))
+            yield Turn(action, ledger.observe(0, observation), shown_reward, exhausted)

@@ -122,6 +122,12 @@ def test_turns_are_what_the_participant_had():
     ]
 
 
+def test_turns_do_not_tell_of_a_budget_that_is_not_shown():
+    rules = rules_of(**GUN, shown=[{"ref": "first", "slice": "0:1"}])
+    turns = rules.turns([np.zeros(4, np.float32)] * 3, [0, 0], [5.0, 6.0])
+    assert [turn.exhausted for turn in turns] == [set()] * 3
+
+
 def test_overspending_is_a_fault_unless_the_scenario_says_otherwise():
     budgets = {"steps": 5, "seconds": 1, "effort": 1, "uses": [{"contract": "push", "limit": 9}]}
     assert rules_of(budgets=budgets).fault_budgets == {"effort", "uses.push"}
