@@ -8,6 +8,11 @@ from raes_gym.core.errors import InputError
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-        span = f"from {least}" + (f" to {most:,}" if most < 2**32 else f" and below 2**{most.bit_length()}")
-        raise InputError(f"{name} must be a whole number {span}, not {value!r:.80}.")
+        raise InputError(f"{name} must be a whole number from {least} {_up_to(most)}, not {value!r:.80}.")
     return int(value)
+
+
+def _up_to(most: int) -> str:
+    if most >= 2**32:
+        return f"and below 2**{most.bit_length()}"
+    return f"to {most:,}" if most >= 10_000 else f"to {most}"
