@@ -28,12 +28,23 @@ def map_leaves(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     return function(space, *values)
 
 
+def in_dtype(values: Any, dtype: Any) -> NDArray[Any]:
+    """Observed values in their space's dtype. ValueError if that loses more than precision."""
+    given = np.asarray(values)
+    if given.dtype == dtype:
+        return given
+    array = given.astype(dtype)
+    if array.dtype.kind != "f" and not np.array_equal(array, given):  # or an image scaled to 0..1 turns black
+        raise ValueError(f"the observation holds values that its space's dtype {dtype} cannot")
+    return array
+
+
 def stack(space: Space, values: Sequence[Any], *, cast: bool = False) -> Any:
     """One new batch from single values; with `cast`, in the space's dtypes, as observations are."""
 
     def stack_leaf(leaf: Space, *items: Any) -> Any:
         if isinstance(leaf, ARRAY_SPACES):
-            return np.array(items, leaf.dtype if cast else None)
+            return in_dtype(items, leaf.dtype) if cast else np.array(items)
         return items
 
     return map_leaves(stack_leaf, space, *values)

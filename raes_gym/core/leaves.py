@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, unstack
+from raes_gym.core.batches import ARRAY_SPACES, Space, in_dtype, map_leaves, unstack
 from raes_gym.core.space_json import canonical_json, reading, value_from_json, value_to_json
 
 # Values of no fixed size stand in a row as the SHA-256 of their text, which travels beside the rows.
@@ -43,24 +43,19 @@ class ArrayLeaf:
         self.shape: tuple[int, ...] = space.shape
         self.dtype = np.dtype(dtype or space.dtype)
         self.fields: list[tuple[Any, ...]] = [(name, self.dtype, self.shape)]
-        self._integral = self.dtype.kind != "f"
 
     def pack(self, value: Any, texts: Texts) -> bytes:
-        array = np.asarray(value, self.dtype)
+        array = in_dtype(value, self.dtype)
         if array.shape != self.shape:
             raise self._misshapen(array.shape, self.shape)
-        # A cast would store an image that was scaled to 0..1 as black.
-        was_cast = self._integral and array is not value and not isinstance(value, _INTEGERS)
-        if was_cast and not np.array_equal(array, value):
-            raise ValueError(f"{self.name} holds values that its space's dtype {self.dtype} cannot")
         return array.tobytes()
 
     def fill(self, rows: NDArray[Any], batch: Any, texts: Texts) -> None:
-        rows[self.name] = self._batch(batch, len(rows))
+        rows[self.name] = in_dtype(self._batch(batch, len(rows)), self.dtype)
 
     def pack_all(self, batch: Any, count: int) -> bytes:
         """Whole rows, for a leaf that is their only field."""
-        return self._batch(batch, count).astype(self.dtype, copy=False).tobytes()
+        return in_dtype(self._batch(batch, count), self.dtype).tobytes()
 
     def column(self, rows: NDArray[Any], texts: Mapping[bytes, str]) -> Any:
         column = np.ascontiguousarray(rows[self.name])

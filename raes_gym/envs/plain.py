@@ -1,5 +1,6 @@
 """The plain simulator: any list of Gymnasium envs, stepped in turn."""
 
+import array
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, map_leaves, stac
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.envs.simulator import Opened, Stepped
 from raes_gym.episodes.recipe import step_seconds_of
-from raes_gym.wrappers.faults import instability_counters, misfit, mujoco_part
+from raes_gym.wrappers.faults import instability_counters, misfit, misfit_step, mujoco_part
 
 
 class PlainSimulator:
@@ -38,7 +39,10 @@ class PlainSimulator:
             self._counters[slot] = instability_counters(env)
             observations.append(self._last[slot])
             infos.append(info)
-        return Opened(self._batch(observations), infos, generators)
+        try:
+            return Opened(self._batch(observations), infos, generators)
+        except MALFORMED as error:
+            raise misfit(error) from error
 
     def step(self, slots: Indices, actions: Any) -> Stepped:
         results: list[tuple[Any, ...]] = []
@@ -50,13 +54,19 @@ class PlainSimulator:
                 results.append(self.envs[slot].step(action))
             except Exception as error:
                 faults[row] = error
-                results.append((self._last[slot], 0.0, False, False, {}))
+                results.append(self._filler(slot))
             else:
                 if any(self._counters[slot]):
                     faults[row] = None
-        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        flags = np.array(terminated, bool), np.array(truncated, bool)
-        return Stepped(self._batch(observations), np.array(rewards, np.float64), *flags, list(infos), faults)
+        try:
+            return self._stepped(results, faults)
+        except MALFORMED:  # some env's result does not fit, which is that slot's fault alone
+            for row, slot in enumerate(slots.tolist()):
+                try:
+                    self._stepped(results[row : row + 1], faults)
+                except MALFORMED as error:
+                    faults[row], results[row] = misfit_step(results[row], error), self._filler(slot)
+            return self._stepped(results, faults)
 
     def render(self) -> tuple[Any, ...]:
         return tuple(env.render() for env in self.envs)
@@ -65,14 +75,26 @@ class PlainSimulator:
         for env in self.envs:
             env.close()
 
+    def _filler(self, slot: int) -> tuple[Any, ...]:
+        return self._last[slot], 0.0, False, False, {}
+
+    def _stepped(self, results: list[tuple[Any, ...]], faults: dict[int, Exception | None]) -> Stepped:
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        if not all(hasattr(info, "get") for info in infos):
+            raise TypeError("an info is not a dict")
+        flags = np.array(terminated, bool), np.array(truncated, bool)
+        paid = np.frombuffer(array.array("d", rewards))  # NumPy would take None for NaN
+        return Stepped(self._batch(observations), paid, *flags, list(infos), faults)
+
     def _batch(self, observations: Sequence[Any]) -> Any:
-        try:
-            batch = stack(self.observation_space, observations, cast=True)
-        except MALFORMED as error:
-            raise misfit(error) from error
-        return map_leaves(_own, self.observation_space, batch)
+        batch = stack(self.observation_space, observations, cast=True)
+        return map_leaves(_checked_and_owned, self.observation_space, batch)
 
 
-def _own(space: Space, items: Any) -> Any:
+def _checked_and_owned(space: Space, items: Any) -> Any:
     """Arrays were copied by stacking. Other values still belong to the env, which may reuse them."""
-    return items if isinstance(space, ARRAY_SPACES) else copy.deepcopy(items)
+    if not isinstance(space, ARRAY_SPACES):
+        return copy.deepcopy(items)
+    if items.shape[1:] != space.shape:
+        raise ValueError(f"observation has shape {items.shape[1:]}, where its space needs {space.shape}")
+    return items

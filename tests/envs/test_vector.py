@@ -87,6 +87,37 @@ def test_an_exception_in_one_slot_ends_that_episode_only():
     assert run.verify(env=Fragile).ok
 
 
+@pytest.mark.parametrize(
+    "result",
+    [
+        (np.array([0.5]), 0.0, False, False, {}),
+        (np.zeros(2, np.uint8), 0.0, False, False, {}),
+        (np.zeros(1, np.uint8), None, False, False, {}),
+        (np.zeros(1, np.uint8), np.zeros(2), False, False, {}),
+        (np.zeros(1, np.uint8), 0.0, False, False, None),
+        (np.zeros(1, np.uint8), 0.0, False, {}),
+    ],
+)
+def test_a_result_that_does_not_fit_is_the_fault_of_its_slot_alone(result):
+    class Odd(Counter):
+        def __init__(self):
+            super().__init__()
+            self.observation_space = gym.spaces.Box(0, 255, (1,), np.uint8)
+
+        def step(self, action):
+            return result if action[0] else super().step(action)
+
+    envs = raes_gym.make_vec(Odd, 2, "run")
+    envs.reset()
+    with pytest.raises(RaesGymError, match="env"):
+        envs.step(np.array([[1.0], [0.0]]))
+    envs.close()
+    assert [(e.ending, e.steps) for e in open_run("run").episodes] == [
+        ("simulator_fault", 0),
+        ("interrupted", 1),
+    ]
+
+
 class Overdriven(gym.Wrapper):
     """Blows the simulation up on an action above 5."""
 
