@@ -14,7 +14,7 @@ from raes_gym.cli.serve import serve
 from raes_gym.cli.show import show
 from raes_gym.cli.terminal import say
 from raes_gym.cli.verify import verify
-from raes_gym.core.errors import DamagedRun, RaesGymError
+from raes_gym.core.errors import DamagedRun, Diverged, RaesGymError
 
 app = typer.Typer(
     help="Run, record and verify Gymnasium episodes as RAES episodes.",
@@ -50,4 +50,4 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="raes-gym")
     except (RaesGymError, OSError) as error:
         say(f"Error: {error}", error=True)
-        sys.exit(1 if isinstance(error, DamagedRun) else 2)
+        sys.exit(1 if isinstance(error, DamagedRun | Diverged) else 2)
