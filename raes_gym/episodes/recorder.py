@@ -21,6 +21,7 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 BLOCK_BYTES = 2**21
 FLUSH_SECONDS = 0.5
+_BYTES_PER_SLOT = 2**19  # a flush holds several copies of a block, so few slots get smaller ones
 _LOG_ENTRY_BYTES = 256  # what Python adds to each entry of the log
 
 
@@ -55,7 +56,8 @@ class Recorder:
         self._log: list[tuple[Any, ...]] = []
         self._ended: list[tuple[Any, ...]] = []
         self._tallies = {track: Tally() for track in task.codecs}
-        self._logged, self._flush_at = 0, BLOCK_BYTES
+        self._block_bytes = min(slots * _BYTES_PER_SLOT, BLOCK_BYTES)
+        self._logged, self._flush_at = 0, self._block_bytes
         self._failure: BaseException | None = None
         self._failure_raised = self._closed = self._finish_in_thread = self._inherited = False
         self._lock = threading.RLock()
@@ -123,7 +125,7 @@ class Recorder:
             if self._due.is_set():  # the thread never got its turn
                 self.flush()
             elif self._logged >= self._flush_at:
-                self._flush_at = self._logged + BLOCK_BYTES
+                self._flush_at = self._logged + self._block_bytes
                 self._due.set()
 
     def position(self, slot: int) -> tuple[int, str]:
@@ -136,7 +138,7 @@ class Recorder:
         self._refuse_a_fork()
         with self._lock:
             self._flush()
-            self._flush_at = self._logged + BLOCK_BYTES if self._failure is None else 0
+            self._flush_at = self._logged + self._block_bytes if self._failure is None else 0
             self._raise_failure()
 
     def close(self) -> None:
@@ -169,7 +171,7 @@ class Recorder:
                     self._due.clear()
                     self._flush()
                     if self._flush_at == 0 and self._failure is None:
-                        self._flush_at = self._logged + BLOCK_BYTES
+                        self._flush_at = self._logged + self._block_bytes
         if self._finish_in_thread:
             self._finish()
 

@@ -95,7 +95,7 @@ def _gathered(batches: Iterator[pa.RecordBatch], rows: int = 2**14) -> Iterator[
     count = 0
     for batch in batches:
         held.append(batch)
-        if (count := count + len(batch)) >= rows:
+        if (count := count + len(batch)) >= rows or len(held) == 128:  # even a small one takes kilobytes
             yield pa.Table.from_batches(held).combine_chunks()
             held, count = [], 0
     if held:
