@@ -115,6 +115,10 @@ class StoredRun:
             raise DamagedRun(f"{key} is missing.")
         return document
 
+    @cached_property
+    def _file_checksum(self) -> str:
+        return self.file.checksum
+
     def _writer(self, number: int) -> Part:
         header_key, seal_key = (documents.writer_key(number, name) for name in (HEADER, SEAL))
         header = self.load(header_key, Header)
@@ -139,7 +143,7 @@ class StoredRun:
             _ = header.task.layout
         except MALFORMED as error:
             raise DamagedRun(f"{key} describes spaces that cannot be built: {error}") from None
-        expected = (self.file.checksum, header.checksum, {EPISODES, *stored_tracks(header)})
+        expected = (self._file_checksum, header.checksum, {EPISODES, *stored_tracks(header)})
         if seal and (seal.run, seal.header, set(seal.files)) != expected:
             raise DamagedRun(f"{key} seals another run file, header or set of files than stands here.")
 

@@ -1,5 +1,6 @@
 """Packed rows and entries as Arrow batches, and back."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,6 +40,7 @@ def entries_of(table: pa.RecordBatch | pa.Table) -> Iterator[Entry]:
     return map(Entry._make, zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
+@functools.lru_cache(maxsize=64)
 def track_schema(row: np.dtype[Any]) -> pa.Schema:
     """`episode` and `step`, then a column for each field. Arrays are flattened, and the shape is metadata."""
     fields = [pa.field(name, pa.int64(), nullable=False) for name in ("episode", "step")]

@@ -80,7 +80,7 @@ class _Stream:
         self._write(schema.serialize())
 
     def append(self, batch: pa.RecordBatch) -> None:
-        self._write(batch.serialize())
+        self._write(batch.serialize(_POOL))
 
     def finish(self) -> None:
         with self._file:
@@ -101,4 +101,6 @@ class _Stream:
             rest = rest[self._file.write(rest) :]
 
 
+# Arrow's own pool holds on to freed blocks, so that memory would creep up for minutes.
+_POOL = pa.system_memory_pool()
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -27,7 +27,7 @@ class Lane:
         acted: Any = self._codec.space
         self.continuous = isinstance(acted, spaces.Box) and acted.dtype.kind == "f"
         discrete = isinstance(acted, spaces.Discrete)
-        plain = isinstance(observed, spaces.Box) and task.bounds is None and not task.info_keys
+        plain = isinstance(observed, spaces.Box) and not task.info_keys
         width = task.codecs[OBSERVATIONS].row.itemsize + self._codec.row.itemsize
         self.capacity = _MOST_BYTES // (width + 128) if plain and (self.continuous or discrete) else 0
         self.room = 0

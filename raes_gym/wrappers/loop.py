@@ -50,6 +50,7 @@ class EnvLoop:
         self.task = task
         self.rules = task.rules if task.bounds else None
         self.ledger = self.rules.ledger(1) if self.rules else None
+        self._to_simulator: Any = self.rules and self.rules.to_simulator
         self.running = False
         self.lane = Lane(task)
         self._logged = 0  # steps, apart from those still in the lane
@@ -114,7 +115,7 @@ class EnvLoop:
         if lane.continuous:
             if not (
                 type(action) is ndarray
-                and action.dtype == lane.action_dtype
+                and (action.dtype is lane.action_dtype or action.dtype == lane.action_dtype)
                 and action.shape == lane.action_shape
             ):
                 return self._checked_step(action)
@@ -124,28 +125,33 @@ class EnvLoop:
                 return self._checked_step(action)
         elif type(action) not in _INTEGERS or (noted := int(action)) not in lane.choices:
             return self._checked_step(action)
+        if (ledger := self.ledger) is not None:
+            if overspent := self._book(action):
+                return self._end_unmoved(overspent, self._packed(noted), {})
+            action = self._to_simulator(action)
         try:
             result = self.env.step(action)
         except Exception as error:
             self._end_by_exception(error, self._packed(noted), {})
             raise
         try:
-            observation, reward, terminated, truncated, _ = result
+            observation, reward, terminated, truncated, info = result
         except MALFORMED:
             return self._settle(result, self._packed(noted), {})
         counters = self._counters
         if (
             type(observation) is ndarray
-            and observation.dtype == lane.observation_dtype
+            and (observation.dtype is lane.observation_dtype or observation.dtype == lane.observation_dtype)
             and observation.shape == lane.observation_shape
             and isinstance(reward, _REWARDS)
             and not (terminated or truncated or counters[0] or counters[1] or counters[2])
+            and (ledger is None or (type(info) is dict and not ledger.spent(0)))
         ):
             lane.rewards.append(reward)
             lane.observations.append(observation.tobytes())
             lane.actions.append(noted)
             lane.room -= 1
-            return result
+            return result if ledger is None else self._shown(observation, reward, False, False, info)
         settled = self._settle(result, self._packed(noted), {})
         lane.room = 0  # only a checked step paces the recorder, whose log would otherwise grow without end
         return settled
@@ -166,15 +172,13 @@ class EnvLoop:
             acted = self._actions.pack(action, texts)
         except MALFORMED as error:
             raise refusal(error) from None
-        if (ledger := self.ledger) is not None:
-            assert self.rules
-            ledger.check(0, action)
-            if overspent := ledger.charge(0, action):
-                return self._end_unmoved(Outcome(Ending.BUDGET_EXHAUSTED, budget=overspent[0]), acted, texts)
-            action = self.rules.to_simulator(action)
-        elif self.lane.capacity:
+        if self.lane.capacity:
             self._empty_lane()
             self.lane.expect(action)
+        if self.ledger is not None:
+            if overspent := self._book(action):
+                return self._end_unmoved(overspent, acted, texts)
+            action = self._to_simulator(action)
         try:
             result = self.env.step(action)
         except Exception as error:
@@ -210,9 +214,21 @@ class EnvLoop:
             self._open_lane()
         if ledger is None:
             return observation, reward, terminated, truncated, info
+        return self._shown(observation, reward, terminated, truncated, info)
+
+    def _book(self, action: Any) -> Outcome | None:
+        """Check an action against the scenario and charge it. One that would overspend gives its ending."""
+        assert self.ledger
+        self.ledger.check(0, action)
+        overspent = self.ledger.charge(0, action)
+        return Outcome(Ending.BUDGET_EXHAUSTED, budget=overspent[0]) if overspent else None
+
+    def _shown(self, observation: Any, reward: Any, terminated: bool, truncated: bool, info: Any) -> Step:
+        assert self.ledger
         assert self.rules
         reward = reward if self.rules.shows_reward else 0.0
-        return ledger.observe(0, observation), reward, terminated, truncated, self._visible(info)
+        info = self._visible(info) if self.rules.visible_info_keys else {}
+        return self.ledger.observe(0, observation), reward, terminated, truncated, info
 
     def _open_lane(self) -> None:
         capacity = self.lane.capacity
