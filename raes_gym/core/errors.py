@@ -96,3 +96,10 @@ def writing(place: object) -> Iterator[None]:
             f"Cannot write {place}: {error.strerror or error}. "
             "Free some space, or choose a directory that you may write to."
         ) from error
+
+
+def cannot_copy() -> InputError:
+    return InputError(
+        "This vector env cannot be copied or pickled, as it owns threads and open files. "
+        "Make another with the same arguments, in the process that steps it."
+    )

@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from raes_gym.core.batches import Indices, unstack
 from raes_gym.core.codec import take_actions
+from raes_gym.core.errors import cannot_copy
 from raes_gym.core.infos import Infos, take_infos, vector_infos
 from raes_gym.envs.slots import Moves, Slots
 from raes_gym.wrappers.resets import not_running, seeds_of, slots_to_reset
@@ -80,6 +81,9 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
             self.slots.close()
         finally:
             self.slots.simulator.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise cannot_copy()
 
     def __repr__(self) -> str:
         return f"RaesVectorEnv({self.slots.task.name}, num_envs={self.num_envs}, engine={self.engine})"

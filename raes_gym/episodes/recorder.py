@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -53,6 +54,7 @@ class Recorder:
         self._latest: list[Any] = [None] * slots  # the leading fields of each slot's latest entry
         self._running = [False] * slots
         self._episodes = self._lineages = 0
+        self._unseen_info_keys = set(task.info_keys)
         self._log: list[tuple[Any, ...]] = []
         self._ended: list[tuple[Any, ...]] = []
         self._tallies = {track: Tally() for track in task.codecs}
@@ -103,14 +105,22 @@ class Recorder:
 
     def pack_infos(self, infos: Iterable[Mapping[str, Any]], texts: Texts) -> bytes:
         """The chosen values of each row's info. A missing one is left out."""
-        chosen = (
+        chosen = [
             {key: info_to_json(info[key]) for key in self.task.info_keys if key in info} for info in infos
-        )
+        ]
+        self._unseen_info_keys.difference_update(*chosen)
         return b"".join([text_key(canonical_json(values), texts) for values in chosen])
 
     def end(self, slot: int, outcome: Outcome, used: Mapping[str, float] | None = None) -> None:
         self._running[slot] = False
         self._ended.append((self._latest[slot], outcome, canonical_json(used) if used else None, time.time()))
+        if self._unseen_info_keys and outcome.by_step:
+            unseen, self._unseen_info_keys = sorted(self._unseen_info_keys), set()
+            warnings.warn(
+                f"A whole episode of {self.task.name!r} had no {' or '.join(map(repr, unseen))} in its info, "
+                "so nothing was recorded under that name. Check the spelling.",
+                stacklevel=1,
+            )
 
     def pace(self) -> None:
         """Call between steps. Hands a full log over, waits for a slow writer, and raises its failure."""

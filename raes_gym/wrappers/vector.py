@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from raes_gym.core.batches import Indices, batch_length, blank, put, stack, take
 from raes_gym.core.codec import REWARD, pack_actions, take_actions
 from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, outcome_of_step, success_in
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import InputError, cannot_copy
 from raes_gym.core.infos import info_of_row
 from raes_gym.core.leaves import Texts
 from raes_gym.episodes.entry import CONTINUED, Generator, options_to_text
@@ -146,6 +146,9 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
             slots, [None] * len(slots), [CONTINUED if self._shows_seeds else None] * len(slots)
         )
         self._waiting.difference_update(slots)
+
+    def __reduce__(self) -> NoReturn:
+        raise cannot_copy()
 
     def _end_by_flags(self, slots: Indices, terminated: Any, truncated: Any, infos: dict[str, Any]) -> None:
         assert self._recorder

@@ -1,4 +1,6 @@
+import copy
 import functools
+import pickle
 
 import gymnasium as gym
 import numpy as np
@@ -215,3 +217,11 @@ def test_resets_without_steps_are_written_as_they_come(monkeypatch):
         envs.reset()
     assert len(envs.slots.recorder._log) < 30
     envs.close()
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, pickle.dumps])
+def test_copying_a_vector_env_is_refused_with_the_remedy(duplicate):
+    wrapped = raes_gym.RaesVectorWrapper(gym.make_vec("CartPole-v1", 2, "sync"), "run")
+    for envs in (raes_gym.make_vec("Hopper-v5", 2), wrapped):
+        with pytest.raises(RaesGymError, match="Make another"):
+            duplicate(envs)

@@ -1,6 +1,7 @@
 import functools
 import gc
 import pickle
+import warnings
 
 import gymnasium as gym
 import numpy as np
@@ -263,6 +264,18 @@ def test_missing_and_ragged_infos_are_recorded_outside_the_digest():
     assert run.episodes[0].infos["x"] == [None, [0, 1], "nan", "<object>"]
     assert run.episodes[0].digest == bare.last_episode.digest
     assert run.verify().ok
+
+
+def test_a_misspelt_info_key_is_named_once_after_the_first_episode():
+    counter = Counter(info=lambda count: {"late": 1} if count == 3 else {})
+    with (
+        RaesWrapper(counter, "run", info_keys=["late", "ltae"]) as env,
+        warnings.catch_warnings(record=True) as said,
+    ):
+        warnings.simplefilter("always")
+        play(env)
+        play(env)
+    assert ["had no 'ltae' in its info" in str(each.message) for each in said] == [True]
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
