@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 PYTHONS ?= $(PYTHON)
-BENCHMARKS ?= recording records vector specialisation training bounds serving evaluation arm archetype_codec results scaling
+BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling
 DEV := .venv/bin
 
 .PHONY: demo test lint bench stress test-install test-archetype

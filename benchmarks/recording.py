@@ -1,15 +1,17 @@
-"""What recording costs a single env: time per step beside Minari, memory, and the import."""
+"""What recording costs a single env: time per step beside Minari, disk, memory, and the import."""
 
 import itertools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import warnings
+from pathlib import Path
 
 import gymnasium as gym
 import minari
-from timing import interleaved, print_table
+from timing import interleaved, print_table, timed
 
 import raes_gym
 
@@ -41,17 +43,31 @@ def step_costs(name, steps):
         play(collector, actions)
         collector.create_dataset(f"set{next(NAMES)}-v0")
 
-    close = interleaved({"bare": lambda: play(env, actions), "ours": ours}, rounds=15)
-    far = interleaved(
-        {
-            "bare": lambda: play(env, actions),
-            "arrow": lambda: collected("arrow"),
-            "hdf5": lambda: collected("hdf5"),
-        },
-        rounds=1,
-    )
-    added = close["ours"] - close["bare"], min(far["arrow"], far["hdf5"]) - far["bare"]
-    return [seconds / steps * 1e6 for seconds in (close["bare"], *added)]
+    def bare():
+        play(env, actions)
+
+    contenders = {"ours": ours, "arrow": lambda: collected("arrow"), "hdf5": lambda: collected("hdf5")}
+    added = {name: [] for name in contenders}
+    bare_seconds = [timed(bare)]
+    # Each turn lies between two bare ones, as the machine drifts by more than recording costs.
+    for name in (["ours"] * 8 + ["arrow", "hdf5"]) * 3:
+        seconds = timed(contenders[name])
+        bare_seconds.append(timed(bare))
+        added[name].append(seconds - statistics.fmean(bare_seconds[-2:]))
+    ours_adds, *minari_adds = map(statistics.median, added.values())
+    costs = statistics.median(bare_seconds), ours_adds, min(minari_adds)
+    return [seconds / steps * 1e6 for seconds in costs]
+
+
+def stored_bytes_per_step(keep, num_envs=16, steps=2000):
+    envs = raes_gym.make_vec("Humanoid-v5", num_envs, record=keep, keep=keep)
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    for _ in range(steps):
+        envs.step(envs.action_space.sample())
+    envs.close()
+    size = sum(path.stat().st_size for path in Path(keep).rglob("*") if path.is_file())
+    return size / sum(episode.steps for episode in raes_gym.open_run(keep).episodes)
 
 
 MEMORY = """
@@ -101,6 +117,9 @@ def main():
         )
     header = ["env", "bare, µs", "we add", "Minari adds", "ours / Minari's (target ≤ 0.1)", "speed kept"]
     print_table("Time per step of one env, recording on", header, rows)
+
+    rows = [[keep, f"{stored_bytes_per_step(keep):,.0f}"] for keep in ("all", "actions", "digests")]
+    print_table("Disk for Humanoid-v5 under random actions", ["keep", "bytes a step"], rows)
 
     rows = []
     for kind, job in itertools.product(("episodes", "endless", "images"), ("record", "show", "integrity")):

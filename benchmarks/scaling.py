@@ -1,8 +1,10 @@
 """Does any public function grow faster than its job? CPU time on a large input, over that on a tenth."""
 
+import dataclasses
 import functools
 import gc
 import itertools
+import sys
 import tempfile
 import time
 import warnings
@@ -11,9 +13,14 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from timing import print_table
+from raes_backend_stubs.stubs import create_stub_target
+from timing import print_table, timed
 
 import raes_gym
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from examples.train_on_backend import Corridor
 
 MOST = 15  # ten, and room for noise
 
@@ -132,6 +139,62 @@ SLOW_READERS = {
 }
 
 
+def served(out, times):
+    with (
+        raes_gym.serve("Dict-v0", 3 * times, out) as server,
+        raes_gym.connect(server.url, token=server.token) as env,
+    ):
+        while env.episodes_left:
+            env.reset()
+            while not any(env.step(0)[2:4]):
+                pass
+        server.wait()
+
+
+def exported_arm(out, times):
+    run = raes_gym.evaluate("raes_gym/ArmReach-v0", "random", 2 * times, out=out, workers=1)
+    run.export(f"{out}-v1", "archetype")
+
+
+def filmed(out, times):
+    arguments = {"env_kwargs": {"max_episode_steps": 20 * times}, "out": out}
+    raes_gym.evaluate("Swimmer-v5", "random", 1, **arguments).video(0, f"{out}.mp4")
+
+
+def governed(out, times):
+    play(raes_gym.make("Dict-v0", out, governed=True, max_episode_steps=3), 6 * times)
+
+
+def through_backends(out, times):
+    corridor = Corridor()
+    target = dataclasses.replace(create_stub_target(), participant_runtime=corridor)
+    callbacks = {"observe": corridor.cell, "reward": lambda _: 0.0, "finished": lambda _: False}
+    scenario = Path(__file__).parents[1] / "examples/corridor.sdl.yaml"
+    env = raes_gym.BackendEnv(
+        target, scenario, observation_space=spaces.Discrete(4), max_steps=3, **callbacks
+    )
+    play(env, 6 * times)
+
+
+# Whole jobs, some with other processes or threads, so these are timed by the wall clock.
+JOBS = {
+    "`serve` and `connect`, episodes": served,
+    "`evaluate` and the Archetype export, episodes": exported_arm,
+    "`evaluate` and `video`, steps": filmed,
+    "governed mode, episodes": governed,
+    "`BackendEnv`, episodes": through_backends,
+}
+
+
+def job_row(name, job):
+    with tempfile.TemporaryDirectory() as scratch:
+        _, small, large = (
+            timed(functools.partial(job, Path(scratch, f"run{number}"), times))
+            for number, times in enumerate((1, 1, 10))  # the first warms up
+        )
+    return name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"
+
+
 def cpu_seconds(work, *arguments):
     gc.collect()
     start = time.process_time()
@@ -168,6 +231,10 @@ def main():
         rows.append([grows, f"`{function}`", *(f"{found[n]:.1f}" if n in found else "" for n in names)])
     title = f"CPU time for ten times the input, as a multiple (target: at most {MOST}; worst: {worst:.1f})"
     print_table(title, ["Ten times the", "Written by", *names], rows)
+    header = ["Job, and what grows", "Small", "Ten times", "Multiple"]
+    print_table(
+        f"Seconds (target: a multiple of at most {MOST})", header, itertools.starmap(job_row, JOBS.items())
+    )
 
 
 if __name__ == "__main__":

@@ -4,14 +4,18 @@ import statistics
 import time
 
 
+def timed(work):
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def interleaved(contenders, rounds=5):
     """Median seconds of each callable in a dict. They take turns, so that a noisy machine hits all alike."""
     seconds = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, work in contenders.items():
-            start = time.perf_counter()
-            work()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(timed(work))
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 

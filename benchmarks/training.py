@@ -1,7 +1,7 @@
 """Stable-Baselines3's PPO on `make_sb3_vec` while it records, with the settings of examples/train_ppo.py.
 
 collection: its speed against SB3's own vector envs, which record nothing. Contenders take turns.
-learning: what the example scores in a deterministic evaluation. It takes about ten minutes, so ask for it.
+learning: what the example scores in a deterministic evaluation. It takes about ten minutes.
 """
 
 import argparse
@@ -107,15 +107,15 @@ def print_learning(threads):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("part", nargs="?", default="collection", choices=["collection", "learning"])
+    parser.add_argument("part", nargs="?", choices=["collection", "learning"], help="both by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed rollouts of each contender")
     parser.add_argument("--threads", type=int, help="of our engine; all cores by default")
     arguments = parser.parse_args()
     mujoco.set_mju_user_warning(lambda _: None)
     start = time.perf_counter()
-    if arguments.part == "collection":
+    if arguments.part != "learning":
         print_collection(arguments.rounds, arguments.threads)
-    else:
+    if arguments.part != "collection":
         print_learning(arguments.threads)
     print(f"\nThis took {time.perf_counter() - start:.0f} s.")
 

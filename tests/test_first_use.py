@@ -4,9 +4,12 @@ import copy
 import importlib.metadata
 import pickle
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import pytest
 
@@ -134,3 +137,25 @@ def test_the_command_tells_its_version(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])
     assert capsys.readouterr().out == f"raes-gym {importlib.metadata.version('raes_gym')}\n"
+
+
+def test_a_model_that_every_shard_compiles_warns_once_and_leaves_no_log():
+    program = """
+import raes_gym
+run = raes_gym.evaluate("HalfCheetah-v5", "random", 4, max_steps=2, workers=1)
+assert len(run.parts) == 4 and run.verify(replay=True).ok
+"""
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
+    assert said.count("settotalmass") == 1
+    assert not Path("MUJOCO_LOG.TXT").exists()
+
+
+def test_a_warning_handler_of_the_users_keeps_its_place():
+    heard = []
+    handler, before = heard.append, mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(handler)
+    try:
+        raes_gym.make("HalfCheetah-v5")
+        assert (len(heard), mujoco.get_mju_user_warning()) == (1, handler)
+    finally:
+        mujoco.set_mju_user_warning(before)

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec, _find_spec
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.mujoco.catalog import batched_simulator
+from raes_gym.envs.mujoco.compiler_warnings import warning_once
 from raes_gym.envs.plain import PlainSimulator
 from raes_gym.envs.simulator import Simulator
 from raes_gym.episodes.recipe import Recipe
@@ -66,10 +67,11 @@ class EnvSource:
     def env(self) -> Env:
         """A new env, without bounds or recorder."""
         if isinstance(self.origin, EnvSpec):
-            with _explained(self.origin.id):
+            with _explained(self.origin.id), warning_once(self.origin.entry_point):
                 env = gym.make(self.origin, **self.kwargs)
         else:
-            env = self.origin(**self.kwargs)
+            with warning_once(None):
+                env = self.origin(**self.kwargs)
         if not isinstance(env, gym.Env):
             raise InputError(f"{self.origin} returned a {type(env).__name__}. It must return a gym.Env.")
         for wrapper in self.wrappers:
@@ -87,7 +89,7 @@ class EnvSource:
             spec = dataclasses.replace(
                 self.origin, kwargs=kwargs, max_episode_steps=None if limit == -1 else limit
             )
-            with _explained(spec.id):
+            with _explained(spec.id), warning_once(spec.entry_point):
                 if batched := batched_simulator(spec, num_envs, threads):
                     return batched
         return PlainSimulator(self.env, num_envs)

@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from raes_gym.core.arguments import argument_from_json
 from raes_gym.core.errors import NotReplayable
+from raes_gym.envs.mujoco.compiler_warnings import warning_once
 from raes_gym.envs.source import Env
 from raes_gym.episodes.recipe import Layer, Recipe, layers_of
 
@@ -36,7 +37,8 @@ def rebuild(recipe: Recipe, **overrides: Any) -> Env:
     try:
         # The registered time limit comes back only if it lay where the run says.
         for limit in (None, -1):
-            env = gym.make(spec, limit, True, **{**argument_from_json(recipe.kwargs), **overrides})
+            with warning_once(spec.entry_point):
+                env = gym.make(spec, limit, True, **{**argument_from_json(recipe.kwargs), **overrides})
             built = layers_of(env)
             if recipe.wrappers[: len(built)] == built:
                 for layer in recipe.wrappers[len(built) :]:
