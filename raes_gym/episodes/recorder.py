@@ -23,6 +23,7 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 BLOCK_BYTES = 2**21
 FLUSH_SECONDS = 0.5
 _BYTES_PER_SLOT = 2**19  # a flush holds several copies of a block, so few slots get smaller ones
+_ROWS_PER_BLOCK = 1024  # unless rows are wide: a flush costs a millisecond, however few it has
 _LOG_ENTRY_BYTES = 256  # what Python adds to each entry of the log
 
 
@@ -58,7 +59,8 @@ class Recorder:
         self._log: list[tuple[Any, ...]] = []
         self._ended: list[tuple[Any, ...]] = []
         self._tallies = {track: Tally() for track in task.codecs}
-        self._block_bytes = min(slots * _BYTES_PER_SLOT, BLOCK_BYTES)
+        row_bytes = task.codecs[OBSERVATIONS].row.itemsize
+        self._block_bytes = min(max(slots * _BYTES_PER_SLOT, _ROWS_PER_BLOCK * row_bytes), BLOCK_BYTES)
         self._logged, self._flush_at = 0, self._block_bytes
         self._failure: BaseException | None = None
         self._failure_raised = self._closed = self._finish_in_thread = self._inherited = False
