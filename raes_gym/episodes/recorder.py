@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.arguments import info_to_json
-from raes_gym.core.endings import LINEAGE_LENGTH, Ending, Outcome
+from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Ending, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.core.leaves import Texts, text_key
 from raes_gym.core.space_json import canonical_json
@@ -55,7 +55,7 @@ class Recorder:
         self._latest: list[Any] = [None] * slots  # the leading fields of each slot's latest entry
         self._running = [False] * slots
         self._episodes = self._lineages = 0
-        self._unseen_info_keys = set(task.info_keys)
+        self._unseen_info_keys = {*task.info_keys} - {*SUCCESS_KEYS}  # these are no misspellings
         self._log: list[tuple[Any, ...]] = []
         self._ended: list[tuple[Any, ...]] = []
         self._tallies = {track: Tally() for track in task.codecs}

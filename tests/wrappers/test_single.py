@@ -269,7 +269,7 @@ def test_missing_and_ragged_infos_are_recorded_outside_the_digest():
 def test_a_misspelt_info_key_is_named_once_after_the_first_episode():
     counter = Counter(info=lambda count: {"late": 1} if count == 3 else {})
     with (
-        RaesWrapper(counter, "run", info_keys=["late", "ltae"]) as env,
+        RaesWrapper(counter, "run", info_keys=["late", "ltae", "is_success"]) as env,
         warnings.catch_warnings(record=True) as said,
     ):
         warnings.simplefilter("always")
