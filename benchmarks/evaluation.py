@@ -8,11 +8,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from unittest import mock
 
 import numpy as np
-from timing import interleaved, print_table
+from timing import interleaved, print_table, timed
 
 import raes_gym
 
@@ -48,9 +47,8 @@ def batched():
                 stack.callback(envs.close)
                 # Enough for each env to play a few, or one of HalfCheetah's, which are all as long.
                 count = n_envs * (4 if env_id == "Hopper-v5" else 1)
-                start = time.perf_counter()
-                evaluate_policy(model, envs, count)
-                peers[count / (time.perf_counter() - start)] = (f"{kind.__name__}({n_envs})", envs)
+                speed = count / timed(evaluate_policy, model, envs, count)
+                peers[speed] = (f"{kind.__name__}({n_envs})", envs)
             name, envs = peers[max(peers)]
             contenders = {
                 "ours": lambda: evaluate(env_id, model, episodes),  # noqa: B023

@@ -6,7 +6,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 from timing import interleaved, print_table
-from vector import make_envpool
+from vector import make_envpool, take_turn
 
 import raes_gym
 
@@ -27,9 +27,7 @@ def row(env_id):
 
         def play(envs):
             envs.reset()
-            for batch in actions:
-                envs.step(batch)
-            contenders["ours"].slots.recorder.flush()  # or else its thread would write in a peer's turn
+            take_turn(envs, actions)
 
         seconds = interleaved({name: lambda envs=envs: play(envs) for name, envs in contenders.items()}, 9)
         for envs in contenders.values():

@@ -189,7 +189,7 @@ JOBS = {
 def job_row(name, job):
     with tempfile.TemporaryDirectory() as scratch:
         _, small, large = (
-            timed(functools.partial(job, Path(scratch, f"run{number}"), times))
+            timed(job, Path(scratch, f"run{number}"), times)
             for number, times in enumerate((1, 1, 10))  # the first warms up
         )
     return name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"

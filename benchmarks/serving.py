@@ -4,9 +4,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 
-from timing import print_table
+from timing import print_table, timed
 
 import raes_gym
 
@@ -18,13 +17,7 @@ LATE = 1000
 
 def step_seconds(env, steps):
     env.reset()
-    seconds = []
-    for _ in range(steps):
-        action = env.action_space.sample()
-        start = time.perf_counter()
-        env.step(action)
-        seconds.append(time.perf_counter() - start)
-    return seconds
+    return [timed(env.step, env.action_space.sample()) for _ in range(steps)]
 
 
 def main():

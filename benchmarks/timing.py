@@ -4,9 +4,9 @@ import statistics
 import time
 
 
-def timed(work):
+def timed(work, *arguments):
     start = time.perf_counter()
-    work()
+    work(*arguments)
     return time.perf_counter() - start
 
 

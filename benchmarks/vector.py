@@ -39,21 +39,21 @@ def make_envpool(env_id, num_envs):
     return envpool.make_gymnasium(env_id, num_envs=num_envs, num_threads=CORES, seed=0)
 
 
+def take_turn(envs, actions):
+    for batch in actions:
+        envs.step(batch)
+    # Or else the recorder's thread would hash and write during a peer's turn.
+    if recorder := getattr(getattr(envs, "slots", envs), "recorder", getattr(envs, "_recorder", None)):
+        recorder.flush()
+
+
 def player(envs, env_id, steps):
     """Reset `envs`, and return a function that plays a further `steps` steps."""
     space = gym.make(env_id).action_space
     shape = (steps, envs.num_envs, *space.shape)
     actions = np.random.default_rng(0).uniform(space.low, space.high, shape).astype(space.dtype)
     envs.reset()
-
-    def play():
-        for batch in actions:
-            envs.step(batch)
-        # Or else the recorder's thread would hash and write during a peer's turn.
-        if recorder := getattr(getattr(envs, "slots", envs), "recorder", getattr(envs, "_recorder", None)):
-            recorder.flush()
-
-    return play
+    return partial(take_turn, envs, actions)
 
 
 def race(env_id, contenders, steps, **other_work):
