@@ -92,7 +92,7 @@ def learning():
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecNormalize
 
-    from raes_gym.evaluation.sb3 import SB3Policy
+    from raes_gym.evaluation.policies.sb3_policy import SB3Policy
 
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:

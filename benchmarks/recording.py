@@ -72,7 +72,7 @@ def stored_bytes_per_step(keep, num_envs=16, steps=2000):
 
 MEMORY = """
 import sys, gymnasium as gym, numpy as np, raes_gym
-from raes_gym.runs.integrity import integrity_problems
+from raes_gym.verification.integrity import integrity_problems
 kind, steps, job = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 run = f"{kind}{steps}"
 if job == "record":

@@ -10,8 +10,8 @@ import numpy as np
 from timing import interleaved, print_table
 
 import raes_gym
-from raes_gym.contracts.conformance import episode_violations
 from raes_gym.core.endings import LINEAGE_LENGTH
+from raes_gym.verification.validators import episode_violations
 
 FEW, MANY = 100, 100_000
 LENGTHS = (250, 1000, 4000)

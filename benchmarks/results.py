@@ -15,7 +15,7 @@ from timing import interleaved, print_table
 
 import raes_gym
 from raes_gym.runs.documents import EPISODES
-from raes_gym.runs.integrity import integrity_problems
+from raes_gym.verification.integrity import integrity_problems
 
 EPISODE_COUNT = 100_000
 READ_TABLE = """

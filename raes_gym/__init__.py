@@ -11,28 +11,28 @@ if TYPE_CHECKING:
     from raes_gym.api.evaluate import evaluate
     from raes_gym.api.report import report
     from raes_gym.api.run import Run, open_run
-    from raes_gym.api.scenario import write_scenario
     from raes_gym.api.serve import serve
-    from raes_gym.envs.backend import BackendEnv
+    from raes_gym.api.write_scenario import write_scenario
+    from raes_gym.envs.backend_env import BackendEnv
+    from raes_gym.envs.env_backend import EnvBackend
     from raes_gym.envs.make import make, make_vec
     from raes_gym.envs.sb3 import make_sb3_vec
-    from raes_gym.envs.target import EnvBackend
     from raes_gym.episodes.episode import Episode
-    from raes_gym.evaluation.sb3 import SB3Policy
-    from raes_gym.hosting.http.client import connect
-    from raes_gym.wrappers.single import RaesWrapper
-    from raes_gym.wrappers.vector import RaesVectorWrapper
+    from raes_gym.evaluation.policies.sb3_policy import SB3Policy
+    from raes_gym.serving.client import connect
+    from raes_gym.wrappers.env_wrapper import RaesWrapper
+    from raes_gym.wrappers.vector_wrapper import RaesVectorWrapper
 
 # These load on first use, so that importing the package costs little more than importing Gymnasium.
 _HOMES = {
-    "BackendEnv": "envs.backend",
-    "EnvBackend": "envs.target",
+    "BackendEnv": "envs.backend_env",
+    "EnvBackend": "envs.env_backend",
     "Episode": "episodes.episode",
-    "RaesVectorWrapper": "wrappers.vector",
-    "RaesWrapper": "wrappers.single",
+    "RaesVectorWrapper": "wrappers.vector_wrapper",
+    "RaesWrapper": "wrappers.env_wrapper",
     "Run": "api.run",
-    "SB3Policy": "evaluation.sb3",
-    "connect": "hosting.http.client",
+    "SB3Policy": "evaluation.policies.sb3_policy",
+    "connect": "serving.client",
     "evaluate": "api.evaluate",
     "make": "envs.make",
     "make_sb3_vec": "envs.sb3",
@@ -40,7 +40,7 @@ _HOMES = {
     "open_run": "api.run",
     "report": "api.report",
     "serve": "api.serve",
-    "write_scenario": "api.scenario",
+    "write_scenario": "api.write_scenario",
 }
 
 __all__ = [

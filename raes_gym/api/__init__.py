@@ -1,1 +1,1 @@
-"""Where the parts meet: runs, verification and evaluation as users call them."""
+"""`Run` and the public functions, each of which joins the parts below."""

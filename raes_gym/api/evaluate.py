@@ -10,8 +10,8 @@ from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.driver import Launcher, Watcher, drive
 from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
-from raes_gym.evaluation.policies import Participant, load_policy, participant_of
-from raes_gym.evaluation.protocol import propose
+from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
+from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
 from raes_gym.hosting.launchers import launcher_named
@@ -100,7 +100,7 @@ def evaluate(
 
 def _participants(
     policy: Any, suite: Sequence[SuiteTask], tasks: Sequence[Task], policy_id: str | None
-) -> list[Participant]:
+) -> list[LoadedPolicy]:
     by_task = policy if isinstance(policy, Mapping) else dict.fromkeys((task.name for task in tasks), policy)
     loaded: dict[int, Any] = {}
     participants = []
@@ -110,7 +110,7 @@ def _participants(
             raise InputError(f"There is no policy for {task.name}. Give one, such as --policy random.")
         if id(given) not in loaded:
             loaded[id(given)] = load_policy(given)
-        participants.append(participant_of(loaded[id(given)], task, policy_id))
+        participants.append(policy_for(loaded[id(given)], task, policy_id))
     if len(widths := {each.width for each in participants}) > 1:
         raise InputError(
             f"The policies of one request take batches of one width, and these have {sorted(widths)}. "

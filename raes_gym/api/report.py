@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raes_gym.api.run import Run, as_run
-from raes_gym.api.verify import verify
 from raes_gym.core.errors import InputError, needs_extra
 from raes_gym.envs.source import EnvName
 from raes_gym.results.scores import Ranges
-from raes_gym.results.staging import local_target, staged_file
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
+from raes_gym.verification.claims import verify
 
 
 @dataclass(frozen=True)

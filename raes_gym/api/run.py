@@ -10,12 +10,12 @@ from raes_gym.runs.store import Location, open_store
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from raes_gym.api.verify import Verification
     from raes_gym.envs.source import Env, EnvName
     from raes_gym.results.comparison import Comparison
-    from raes_gym.results.export import Format, View
+    from raes_gym.results.exports.formats import Format, View
     from raes_gym.results.scores import Ranges
     from raes_gym.results.summary import Summary
+    from raes_gym.verification.claims import Verification
 
 
 class Run(StoredRun):
@@ -69,7 +69,7 @@ class Run(StoredRun):
             operation_id: For Archetype: the id of the operation.
             frames: For Archetype: also render both cameras, this many pixels square.
         """
-        from raes_gym.results.export import export
+        from raes_gym.results.exports.formats import export
 
         return export(self, out, format, view=view, env=env, operation_id=operation_id, frames=frames)
 
@@ -83,14 +83,14 @@ class Run(StoredRun):
                 that makes it.
             full: Check the behavior history and surfaces of every episode, and not of a sample.
         """
-        from raes_gym.api.verify import verify
+        from raes_gym.verification.claims import verify
 
         # Afresh, as the claims are about what is on the disk now.
         return verify(StoredRun(self.store), replay=replay, env=env, full=full)
 
     def restore(self, index: int, env: "Env | EnvName | None" = None) -> Episode:
         """Episode `index` with the observations that `keep="actions"` left out, recovered by replay."""
-        from raes_gym.evaluation.replay import restore
+        from raes_gym.verification.replay import restore
 
         return restore(self.episodes.locate(index)[0], self.episodes[index], env)
 

@@ -13,14 +13,14 @@ from raes_gym.core.errors import IncompleteRun, InputError
 from raes_gym.envs.source import Env, EnvName, EnvSource
 from raes_gym.evaluation.driver import what_remains
 from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
-from raes_gym.evaluation.policies import check_policy_id
-from raes_gym.evaluation.protocol import admit, open_attempts
-from raes_gym.hosting.http.protocol import MAX_BODY_BYTES, check_token
-from raes_gym.hosting.http.server import HttpServer, listen
-from raes_gym.hosting.http.session import Session
+from raes_gym.evaluation.policies.loading import check_policy_id
+from raes_gym.evaluation.shards import accept, open_attempts
 from raes_gym.runs import documents
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location, Store, open_store
+from raes_gym.serving.messages import MAX_BODY_BYTES, check_token
+from raes_gym.serving.server import HttpServer, listen
+from raes_gym.serving.session import Session
 
 
 class Server(HttpServer):
@@ -38,7 +38,7 @@ class Server(HttpServer):
             counted = played
         if session.failure:
             raise session.failure
-        run = Run(session.admitted.store)
+        run = Run(session.accepted.store)
         if run.unsealed:
             raise IncompleteRun(what_remains(run))
         return run
@@ -95,9 +95,9 @@ def serve(
     request = plan_request([planned], policy, seed, 1, fault_return, keep)
     with ExitStack() as on_failure:
         listener = on_failure.enter_context(listen(host, port))  # first, so that a busy port leaves no run
-        admitted = admit(store, request, unpinned if policy_id else "the remote participant", resume=resume)
-        attempts = open_attempts(admitted, retry_unknown=retry_unknown)
-        session = Session(admitted, attempts, source, deadline and float(deadline))
+        accepted = accept(store, request, unpinned if policy_id else "the remote participant", resume=resume)
+        attempts = open_attempts(accepted, retry_unknown=retry_unknown)
+        session = Session(accepted, attempts, source, deadline and float(deadline))
         server = Server(session, listener, token, max_body_bytes)
         on_failure.pop_all()
     return server

@@ -55,7 +55,7 @@ def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:
 
 
 def named_env(option: str | None) -> "EnvName | None":
-    from raes_gym.evaluation.naming import env_named
+    from raes_gym.envs.references import env_named
 
     return env_named(option) if option else None
 

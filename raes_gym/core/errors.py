@@ -4,8 +4,11 @@ A protocol with a refusal of its own keeps it beside its other terms: HTTP's `Re
 `ContractError`.
 """
 
+import sysconfig
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from gymnasium.error import ResetNeeded
 
@@ -103,3 +106,17 @@ def cannot_copy() -> InputError:
         "This vector env cannot be copied or pickled, as it owns threads and open files. "
         "Make another with the same arguments, in the process that steps it."
     )
+
+
+_LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
+
+
+def describe(error: BaseException) -> str:
+    """An exception as an episode's `detail`, with the innermost line of the user's code that it passed."""
+    text = f"{type(error).__name__}: {error}"[:1000]
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file = Path(frame.f_code.co_filename)
+        if not (file.name.startswith("<frozen") or any(map(file.is_relative_to, _LIBRARIES))):
+            text += f" ({file.name}, line {line})"  # a run holds no host path
+            break
+    return text.encode(errors="replace").decode()

@@ -7,13 +7,13 @@ from typing import Any
 from gymnasium.vector import AutoresetMode
 
 from raes_gym.core.errors import InputError
-from raes_gym.envs.slots import Slots
 from raes_gym.envs.source import Env, EnvName, EnvSource
-from raes_gym.envs.vector import RaesVectorEnv
-from raes_gym.runs.recording import Destination
+from raes_gym.envs.vector_env import RaesVectorEnv
+from raes_gym.runs.destination import Destination
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location
-from raes_gym.wrappers.single import RaesWrapper
+from raes_gym.stepping.machine import Slots
+from raes_gym.wrappers.env_wrapper import RaesWrapper
 
 
 def make(

@@ -17,9 +17,9 @@ from raes_gym.core.batches import Indices, unstack
 from raes_gym.core.endings import success_in
 from raes_gym.core.errors import InputError
 from raes_gym.core.infos import Infos
-from raes_gym.envs.plain import PlainSimulator
-from raes_gym.envs.vector import RaesVectorEnv
-from raes_gym.wrappers.resets import not_running, seeds_of
+from raes_gym.envs.vector_env import RaesVectorEnv
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.reset_arguments import not_running, seeds_of
 
 Info = dict[str, Any]
 CUT = "TimeLimit.truncated"

@@ -13,11 +13,11 @@ from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.mujoco.catalog import batched_simulator
 from raes_gym.envs.mujoco.compiler_warnings import warning_once
-from raes_gym.envs.plain import PlainSimulator
-from raes_gym.envs.simulator import Simulator
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenario, parse_scenario
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.simulator import Simulator
 
 Env: TypeAlias = gym.Env[Any, Any]
 EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Env]

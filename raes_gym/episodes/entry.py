@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from raes_gym.core.arguments import argument_to_json, generator_to_text
+from raes_gym.core.argument_json import argument_to_json, generator_to_text
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.facts import EpisodeFacts
 from raes_gym.core.space_json import canonical_json
@@ -42,6 +42,12 @@ class Entry(NamedTuple):
     @property
     def episode_id(self) -> str:
         return episode_id(self.lineage, self.sequence_number)
+
+    @property
+    def reset_failed(self) -> bool:
+        """Whether this is a trial whose reset raised. Nothing was observed, and row zero is a blank."""
+        unplayed = self.trial is not None and self.steps == 0 and self.unapplied_action is None
+        return unplayed and self.ending == Ending.SIMULATOR_FAULT
 
     @property
     def outcome(self) -> Outcome:

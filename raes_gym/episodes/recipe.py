@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from raes_gym.core.arguments import argument_to_json
+from raes_gym.core.argument_json import argument_to_json
 from raes_gym.core.model import Model
 
 # Wrappers that change no observation, action, reward or flag, so that replay can do without them.

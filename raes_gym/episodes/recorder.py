@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from raes_gym.core.arguments import info_to_json
+from raes_gym.core.argument_json import info_to_json
 from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Ending, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.core.leaves import Texts, text_key

@@ -1,1 +1,1 @@
-"""A fixed request, played shard by shard into a store; policies; replay."""
+"""A fixed request, played shard by shard into a store."""

@@ -8,12 +8,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeAlias
 
-from raes_gym.core.errors import IncompleteRun, RaesGymError
+from raes_gym.core.errors import IncompleteRun, RaesGymError, describe
 from raes_gym.core.wording import listed
-from raes_gym.evaluation.protocol import Attempt, establish, open_attempts, seal
+from raes_gym.evaluation.shards import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
-from raes_gym.wrappers.faults import describe
 
 Reply: TypeAlias = Future[bool | RaesGymError]
 
@@ -44,24 +43,24 @@ class Watcher:
 
 def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool, watcher: Watcher) -> None:
     """Returns once the run is sealed. Raises `IncompleteRun`, or KeyboardInterrupt after a Ctrl-C."""
-    attempts = open_attempts(job.admitted, retry_unknown=retry_unknown)
+    attempts = open_attempts(job.accepted, retry_unknown=retry_unknown)
     stop, loss = threading.Event(), None
     if attempts:
         with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop, watcher):
-            establish(job.admitted)
+            establish(job.accepted)
             loss = _feed(job, pool, attempts, stop, watcher)
-    sealed = seal(job.admitted)
+    sealed = seal(job.accepted)
     if stop.is_set():
         raise KeyboardInterrupt
     if not sealed:
-        raise IncompleteRun(what_remains(StoredRun(job.admitted.store), loss))
+        raise IncompleteRun(what_remains(StoredRun(job.accepted.store), loss))
 
 
 def _feed(
     job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, watcher: Watcher
 ) -> BaseException | None:
     """Returns why the last worker was lost, if any was."""
-    request = job.admitted.request
+    request = job.accepted.request
     done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
     waiting, running = deque(attempts), dict[Reply, Attempt]()
     error, loss, losses_in_a_row = None, None, 0

@@ -10,15 +10,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SECONDS
-from raes_gym.core.errors import InputError, RaesGymError
+from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.envs.source import EnvSource
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.quarantine import quarantined, refuse_quarantined
-from raes_gym.runs.recording import check_keep
+from raes_gym.runs.destination import check_keep
 from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
-from raes_gym.wrappers.faults import describe
-from raes_gym.wrappers.single import RaesWrapper, task_of
+from raes_gym.wrappers.env_wrapper import RaesWrapper, task_of
 
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
 DEFAULT_MAX_STEPS = 100_000

@@ -10,18 +10,17 @@ import numpy as np
 
 from raes_gym.core.batches import ARRAY_SPACES, map_leaves
 from raes_gym.core.endings import Ending, Outcome
-from raes_gym.core.errors import ActionRefused
+from raes_gym.core.errors import ActionRefused, describe
 from raes_gym.core.leaves import Texts
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import OBSERVATIONS
-from raes_gym.evaluation.ambient import seed_globals
-from raes_gym.evaluation.policies import Participant
-from raes_gym.runs.request import Trial
-from raes_gym.wrappers.faults import describe
+from raes_gym.evaluation.policies.loading import LoadedPolicy
+from raes_gym.evaluation.policies.process_state import seed_globals
+from raes_gym.runs.request import PlannedTrial
 from raes_gym.wrappers.loop import EnvLoop
 
 
-def play_in_turn(loop: EnvLoop, participant: Participant, trials: Iterable[Trial]) -> None:
+def play_in_turn(loop: EnvLoop, participant: LoadedPolicy, trials: Iterable[PlannedTrial]) -> None:
     act, start = participant.act, participant.reset
     masks = participant.mask_source(loop.ledger, [loop.env])
     for trial in trials:
@@ -58,7 +57,7 @@ def invalid_action(error: Exception, preface: str = "") -> Outcome:
     return Outcome(Ending.INVALID_ACTION, detail=preface + describe(error).removeprefix("ActionRefused: "))
 
 
-def record_failed_reset(recorder: Recorder, slot: int, trial: Trial, error: Exception) -> None:
+def record_failed_reset(recorder: Recorder, slot: int, trial: PlannedTrial, error: Exception) -> None:
     """A planned trial always has an episode. This one has no steps, and a blank for its first observation."""
     recorder.pace()  # raises again if it was the recorder that failed
     codec, texts = recorder.task.codecs[OBSERVATIONS], Texts()

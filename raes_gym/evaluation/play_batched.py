@@ -8,25 +8,24 @@ import numpy as np
 from raes_gym.core.batches import Indices, take
 from raes_gym.core.codec import take_actions
 from raes_gym.core.endings import Ending, Outcome
-from raes_gym.core.errors import ActionRefused
-from raes_gym.envs.plain import PlainSimulator
-from raes_gym.envs.slots import Slots
+from raes_gym.core.errors import ActionRefused, describe
 from raes_gym.episodes.task import ACTIONS
-from raes_gym.evaluation.ambient import seed_globals
 from raes_gym.evaluation.play import invalid_action, participant_fault, record_failed_reset
-from raes_gym.evaluation.policies import Participant
-from raes_gym.runs.request import Trial
-from raes_gym.wrappers.faults import describe
+from raes_gym.evaluation.policies.loading import LoadedPolicy
+from raes_gym.evaluation.policies.process_state import seed_globals
+from raes_gym.runs.request import PlannedTrial
+from raes_gym.stepping.machine import Slots
+from raes_gym.stepping.plain_simulator import PlainSimulator
 
 
-def play_side_by_side(slots: Slots, participant: Participant, trials: Sequence[Trial]) -> None:
+def play_side_by_side(slots: Slots, participant: LoadedPolicy, trials: Sequence[PlannedTrial]) -> None:
     """`slots` has a slot for each row that gets a trial. Other rows, and those that are done, are padding."""
     seed_globals(trials[0].policy_seed)
     _Rows(slots, participant, trials).play()
 
 
 class _Rows:
-    def __init__(self, slots: Slots, participant: Participant, trials: Sequence[Trial]) -> None:
+    def __init__(self, slots: Slots, participant: LoadedPolicy, trials: Sequence[PlannedTrial]) -> None:
         self._slots = slots
         self._trials = trials
         self._width = participant.width
@@ -70,7 +69,7 @@ class _Rows:
                     self._slots.end(idle, participant_fault(error))
         return bool(running.any())
 
-    def _reset(self, trials: dict[int, Trial]) -> None:
+    def _reset(self, trials: dict[int, PlannedTrial]) -> None:
         # A failure names no slot. The engine's resets can be repeated one by one; an env's may have effects.
         if len(trials) == 1 or not isinstance(self._slots.simulator, PlainSimulator):
             numbers, seeds, _ = zip(*trials.values(), strict=True)

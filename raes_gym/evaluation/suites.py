@@ -13,7 +13,7 @@ import yaml
 from raes_gym.core.errors import InputError
 from raes_gym.core.model import Model
 from raes_gym.envs.arm import ARM_TASKS
-from raes_gym.evaluation.naming import env_named
+from raes_gym.envs.references import env_named
 from raes_gym.scenarios.scenario import EXAMPLE_PREFIX, is_scenario_path
 
 _MUJOCO = (

@@ -4,25 +4,25 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from raes_gym.envs.slots import Slots
 from raes_gym.envs.source import EnvSource
-from raes_gym.evaluation.ambient import borrowed_globals
 from raes_gym.evaluation.play import play_in_turn
 from raes_gym.evaluation.play_batched import play_side_by_side
-from raes_gym.evaluation.policies import Participant
-from raes_gym.evaluation.protocol import Admitted, Attempt, claim, is_open, publishing
+from raes_gym.evaluation.policies.loading import LoadedPolicy
+from raes_gym.evaluation.policies.process_state import borrowed_globals
+from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
+from raes_gym.stepping.machine import Slots
 from raes_gym.wrappers.faults import mujoco_part
 from raes_gym.wrappers.loop import EnvLoop
 
 
 @dataclass(frozen=True)
 class Job:
-    """An admitted request with the code that plays it: an env and a participant for each of its tasks."""
+    """An accepted request with the code that plays it: an env and a participant for each of its tasks."""
 
-    admitted: Admitted
+    accepted: AcceptedRun
     sources: Sequence[EnvSource]
-    participants: Sequence[Participant]
+    participants: Sequence[LoadedPolicy]
 
 
 def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
@@ -32,8 +32,8 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
     built before the claim, so a failure to build them leaves the shard absent and not unknown.
     `threads` is for the batched engine.
     """
-    admitted, request = job.admitted, job.admitted.request
-    if not is_open(admitted, attempt):
+    accepted, request = job.accepted, job.accepted.request
+    if not is_open(accepted, attempt):
         return False
     shard = request.shard(attempt.shard)
     source, participant = job.sources[shard.task], job.participants[shard.task]
@@ -50,9 +50,9 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         else:
             slots, env = 1, stack.enter_context(source.env())
             provenance = Provenance.here(model=mujoco_part(env, "model"))
-        if not claim(admitted, attempt):
+        if not claim(accepted, attempt):
             return False
-        with publishing(admitted, attempt, provenance, slots) as recorder:
+        with publishing(accepted, attempt, provenance, slots) as recorder:
             if participant.batched:
                 play_side_by_side(Slots(simulator, task, lambda: recorder, max_steps), participant, trials)
             else:

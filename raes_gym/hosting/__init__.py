@@ -1,1 +1,1 @@
-"""Episodes beyond this process: launchers, HTTP and the Archetype profile."""
+"""Episodes on other machines: the launchers, and Archetype's profile."""

@@ -12,8 +12,8 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, needs_extra
 from raes_gym.evaluation.driver import Pool, Reply
-from raes_gym.evaluation.protocol import Attempt
-from raes_gym.evaluation.shipping import pack, work_remotely
+from raes_gym.evaluation.payload import pack, work_remotely
+from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
 
 with needs_extra("modal"):

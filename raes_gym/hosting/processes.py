@@ -17,8 +17,8 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.evaluation.driver import Reply
-from raes_gym.evaluation.protocol import Attempt
-from raes_gym.evaluation.shipping import import_path, unpack, work_remotely
+from raes_gym.evaluation.payload import import_path, unpack, work_remotely
+from raes_gym.evaluation.shards import Attempt
 
 
 class Processes:

@@ -11,8 +11,8 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
 from raes_gym.evaluation.driver import Pool, Reply
-from raes_gym.evaluation.protocol import Attempt
-from raes_gym.evaluation.shipping import import_path, pack, work_remotely
+from raes_gym.evaluation.payload import import_path, pack, work_remotely
+from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
 
 

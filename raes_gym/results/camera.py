@@ -19,14 +19,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from raes_gym.core.errors import Diverged, NoVideo, RaesGymError
+from raes_gym.core.errors import Diverged, NoVideo, RaesGymError, describe
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
-from raes_gym.evaluation.replay import Replayer
 from raes_gym.results.video import ENCODINGS, Shot, Take
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
-from raes_gym.wrappers.faults import describe
+from raes_gym.verification.replay import Replayer
 
 MODE = "rgb_array"
 FULL_RATE = 50  # frames a second, roughly

@@ -17,10 +17,10 @@ from raes_gym.results.intervals import (
     difference_of_means,
     mean_and_iqm,
 )
+from raes_gym.results.phrases import aligned, estimate_text, one_line, percent
 from raes_gym.results.scores import SUCCESS, Ranges, earned, normalised
 from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summary_of
 from raes_gym.results.table import Played, played_tasks
-from raes_gym.results.wording import aligned, estimate_text, one_line, percent
 from raes_gym.runs.reader import StoredRun
 
 

@@ -10,9 +10,9 @@ from raes_gym.core.codec import REWARD
 from raes_gym.core.errors import NotStored
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
-from raes_gym.results.soundness import sound_episode
 from raes_gym.results.table import Played
 from raes_gym.runs.reader import StoredRun
+from raes_gym.verification.soundness import sound_episode
 
 _UNSET = "the default"
 

@@ -13,9 +13,9 @@ from raes_gym.core.wording import counted
 from raes_gym.results.curve import Point, curve_of
 from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, mean_and_iqm, wilson
 from raes_gym.results.notes import notes_on
+from raes_gym.results.phrases import aligned, brief, estimate_text, number, one_line, percent
 from raes_gym.results.scores import Aggregate, Earned, Ranges, aggregate, earned
 from raes_gym.results.table import USED, Played, played_tasks
-from raes_gym.results.wording import aligned, brief, estimate_text, number, one_line, percent
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import TemporaryStore
 

@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from raes_gym.core.endings import FAULTS
 from raes_gym.core.errors import DamagedRun
 from raes_gym.episodes.task import Task
+from raes_gym.runs.arrow_batches import EPISODE_SCHEMA
 from raes_gym.runs.documents import MANIFEST_KEY
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
-from raes_gym.runs.tables import EPISODE_SCHEMA
 
 USED = "used."  # starts the name of a budget's column
 _AS_STORED = ("trial", "seed", "steps", "total_reward", "success", "ending", "terminated", "truncated",

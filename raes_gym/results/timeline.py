@@ -15,8 +15,8 @@ from raes_gym.core.facts import Turn
 from raes_gym.core.wording import counted
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
-from raes_gym.results.wording import aligned, brief, number, one_line
-from raes_gym.scenarios.parts import CONTRACT_PREFIX, locate, span_of
+from raes_gym.results.phrases import aligned, brief, number, one_line
+from raes_gym.scenarios.key_paths import CONTRACT_PREFIX, locate, span_of
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Channel

@@ -14,11 +14,11 @@ import cloudpickle
 
 from raes_gym.core.errors import InputError, NoVideo, needs_extra
 from raes_gym.envs.source import EnvName
-from raes_gym.evaluation.shipping import import_path, registrations
-from raes_gym.results.soundness import sound_episode
-from raes_gym.results.staging import local_target, staged_file
+from raes_gym.evaluation.payload import import_path, registrations
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
+from raes_gym.verification.soundness import sound_episode
 
 # Chroma is stored for pairs of pixels, so the sides must be even.
 _EVEN = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]

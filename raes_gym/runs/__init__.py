@@ -1,1 +1,1 @@
-"""The run format: store, writer, reader, manifest and integrity."""
+"""The run format: a write-once store, its writer and its reader."""

@@ -15,11 +15,11 @@ from raes_gym.core.facts import Lineage
 from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
+from raes_gym.runs.arrow_batches import EPISODE_SCHEMA, entries_of
 from raes_gym.runs.documents import EPISODES, Header, Seal, StoredFile
 from raes_gym.runs.request import Shard
 from raes_gym.runs.store import Store
 from raes_gym.runs.streams import Stream, Track
-from raes_gym.runs.tables import EPISODE_SCHEMA, entries_of
 from raes_gym.runs.writer import stored_tracks
 
 

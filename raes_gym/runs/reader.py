@@ -13,6 +13,7 @@ from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.digest import run_digest
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs import documents
+from raes_gym.runs.destination import writer_part
 from raes_gym.runs.documents import (
     EPISODES,
     HEADER,
@@ -26,7 +27,6 @@ from raes_gym.runs.documents import (
     Seal,
 )
 from raes_gym.runs.part import Part
-from raes_gym.runs.recording import writer_part
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
 from raes_gym.runs.writer import stored_tracks

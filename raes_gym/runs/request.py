@@ -22,7 +22,7 @@ class PlannedTask(Model):
     shard_size: Annotated[int, Field(ge=1)]
 
 
-class Trial(NamedTuple):
+class PlannedTrial(NamedTuple):
     """One row of the request."""
 
     number: int  # counts through all tasks
@@ -69,10 +69,10 @@ class Request(Model):
         start = self._first_trials[task] + (number - self._first_shards[task]) * size
         return Shard(number, task, range(start, min(start + size, self._first_trials[task + 1])))
 
-    def trial(self, number: int) -> Trial:
+    def trial(self, number: int) -> PlannedTrial:
         """Its seeds depend on the run's seed and its place in its task. Neither gives the other away."""
         place = number - self._first_trials[bisect.bisect_right(self._first_trials, number) - 1]
-        return Trial(number, self._seed("env", place), self._seed("policy", place))
+        return PlannedTrial(number, self._seed("env", place), self._seed("policy", place))
 
     def _seed(self, stream: str, place: int) -> int:
         digest = hashlib.sha256(f"raes-gym/seed/v1\0{stream}\0{self.seed}\0{place}".encode()).digest()

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
-from raes_gym.runs.tables import check_batch, columns_of, pack_columns, track_schema
+from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
 
 
 @dataclass(frozen=True)

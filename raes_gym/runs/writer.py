@@ -13,8 +13,8 @@ from raes_gym.core.errors import writing
 from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.recorder import Flushed
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
+from raes_gym.runs.arrow_batches import EPISODE_SCHEMA, entries_to_batch, rows_to_batch, track_schema
 from raes_gym.runs.documents import EPISODES, Header, RunFile, Seal, StoredFile
-from raes_gym.runs.tables import EPISODE_SCHEMA, entries_to_batch, rows_to_batch, track_schema
 
 
 def file_name(table: str) -> str:

@@ -10,7 +10,7 @@ from raes_gym.core.batches import Space, map_leaves, stack
 from raes_gym.core.wording import listed
 from raes_gym.scenarios.arguments import Arguments
 from raes_gym.scenarios.choices import MAX_CHOICES, Choice, Choices, choices_of
-from raes_gym.scenarios.parts import ACTIONS, mistake
+from raes_gym.scenarios.key_paths import ACTIONS, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding

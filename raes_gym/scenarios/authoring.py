@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from raes_gym.core.batches import ARRAY_SPACES, Space
 from raes_gym.scenarios.arguments import bounds_of
-from raes_gym.scenarios.parts import KeyPath, leaves
+from raes_gym.scenarios.key_paths import KeyPath, leaves
 from raes_gym.scenarios.sdl_text import Draft, sdl_text
 
 CONTRACT = "act"

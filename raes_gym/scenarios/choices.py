@@ -10,7 +10,7 @@ from gymnasium import spaces
 from raes_gym.core.batches import Space, pick, stack, take
 from raes_gym.core.errors import ActionRefused
 from raes_gym.core.space_json import MALFORMED, value_from_json
-from raes_gym.scenarios.parts import ACTIONS, mistake
+from raes_gym.scenarios.key_paths import ACTIONS, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding

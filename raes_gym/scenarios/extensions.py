@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError
 
-from raes_gym.core.arguments import argument_from_json
+from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.scenarios.parts import ACTIONS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
+from raes_gym.scenarios.key_paths import ACTIONS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
 
 Key = Annotated[list[str | int], BeforeValidator(lambda key: key if isinstance(key, list) else [key])]
 Slice = Annotated[str, Field(pattern=SLICE)]

@@ -18,7 +18,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.scenarios.authoring import CONTRACT, REWARD, identifier, key_of, whole_action
 from raes_gym.scenarios.budgets import EFFORT, STEPS, USES
 from raes_gym.scenarios.choices import MAX_CHOICES
-from raes_gym.scenarios.parts import SLICE, KeyPath, children, leaves, locate, mistake, span_of
+from raes_gym.scenarios.key_paths import SLICE, KeyPath, children, leaves, locate, mistake, span_of
 from raes_gym.scenarios.sdl_text import Draft, sdl_text
 from raes_gym.scenarios.view import row_count
 

@@ -10,7 +10,7 @@ from raes_processor.compiler import compile_runtime_model
 from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
 from raes_gym.scenarios.extensions import Extensions
-from raes_gym.scenarios.parts import CHANNELS, CONTRACT_PREFIX, ENV, mistake
+from raes_gym.scenarios.key_paths import CHANNELS, CONTRACT_PREFIX, ENV, mistake
 
 LIMITS = raes.SDLParserLimits(max_expanded_nodes=40_000)  # with every alias written out
 SHOWN = ("observable", "disclosed")

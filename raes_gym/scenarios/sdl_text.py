@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from raes_gym.scenarios.parts import ACTIONS, BUDGETS, CHANNELS, CONTRACT_PREFIX, ENV
+from raes_gym.scenarios.key_paths import ACTIONS, BUDGETS, CHANNELS, CONTRACT_PREFIX, ENV
 
 _PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.ASCII | re.IGNORECASE)
 _EVIDENCE = "evidence.episode"

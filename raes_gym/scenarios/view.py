@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from raes_gym.core.batches import ARRAY_SPACES, Indices, Space
 from raes_gym.core.wording import listed
-from raes_gym.scenarios.parts import CHANNELS, KeyPath, children, is_nested, leaves, locate, mistake, span_of
+from raes_gym.scenarios.key_paths import (
+    CHANNELS,
+    KeyPath,
+    children,
+    is_nested,
+    leaves,
+    locate,
+    mistake,
+    span_of,
+)
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Channel

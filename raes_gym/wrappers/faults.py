@@ -2,30 +2,15 @@
 
 import struct
 import sys
-import sysconfig
-import traceback
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from raes_gym.core.endings import Ending, Outcome
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import InputError, describe
 
 UNSTABLE = "MuJoCo went unstable and reset itself."
-_LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")))
-
-
-def describe(error: BaseException) -> str:
-    """An exception as an episode's `detail`, with the innermost line of the user's code that it passed."""
-    text = f"{type(error).__name__}: {error}"[:1000]
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        file = Path(frame.f_code.co_filename)
-        if not (file.name.startswith("<frozen") or any(map(file.is_relative_to, _LIBRARIES))):
-            text += f" ({file.name}, line {line})"  # a run holds no host path
-            break
-    return text.encode(errors="replace").decode()
 
 
 def misfit(error: Exception) -> InputError:

@@ -12,13 +12,12 @@ from raes_gym.contracts.plane import Plane
 from raes_gym.contracts.runtime import simulation_target
 from raes_gym.contracts.surfaces import Decision, decision_surface
 from raes_gym.core.endings import LINEAGE_LENGTH, Ending, Outcome
-from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, OperationFailed, RaesGymError
+from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, OperationFailed, RaesGymError, describe
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recent import Recent
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import ACTIONS, Task
-from raes_gym.wrappers.faults import describe
 from raes_gym.wrappers.loop import EnvLoop, Step
 
 

@@ -18,6 +18,7 @@ from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.entry import options_to_text
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.stepping.single_slot import Lane
 from raes_gym.wrappers.faults import (
     UNSTABLE,
     cut_by_failed_reset,
@@ -26,7 +27,6 @@ from raes_gym.wrappers.faults import (
     misfit,
     misfit_step,
 )
-from raes_gym.wrappers.lane import Lane
 
 Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 

@@ -7,12 +7,12 @@ from gymnasium import spaces
 
 from raes_gym import Ending, RaesWrapper
 from raes_gym.contracts.clock import logical_time
-from raes_gym.contracts.conformance import episode_violations, lineage_violations
 from raes_gym.contracts.records import Records
 from raes_gym.core.endings import LINEAGE_LENGTH
 from raes_gym.core.facts import EpisodeFacts, Turn
 from raes_gym.scenarios.authoring import implied_scenario
 from raes_gym.scenarios.scenario import parse_scenario
+from raes_gym.verification.validators import episode_violations, lineage_violations
 from tests.contracts.support import BOOST, FINISH, GO, WHO, Scripted, all_violations, as_bytes, bounded
 
 DIGEST = "ab" * 32

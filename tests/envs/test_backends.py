@@ -14,11 +14,11 @@ from raes_contracts.participant_episode import ParticipantEpisodeTerminalReason
 from raes_runtime.control_plane import RuntimeControlPlane
 
 from raes_gym import ActionRefused, RaesGymError, RaesWrapper
-from raes_gym.api.scenario import write_scenario
+from raes_gym.api.write_scenario import write_scenario
 from raes_gym.contracts.surfaces import Decision, decision_surface
 from raes_gym.core.endings import LINEAGE_LENGTH
-from raes_gym.envs.backend import BackendEnv
-from raes_gym.envs.target import EnvBackend
+from raes_gym.envs.backend_env import BackendEnv
+from raes_gym.envs.env_backend import EnvBackend
 from tests.contracts.support import BOOST, CRASH, CUT, FINISH, GO, WHO, Scripted, all_violations, bounded
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -15,11 +15,11 @@ import raes_gym
 from raes_gym import evaluate
 from raes_gym.core.errors import DamagedRun, IncompleteRun, InputError, StorageError
 from raes_gym.envs.source import EnvSource
-from raes_gym.evaluation import protocol
-from raes_gym.evaluation.policies import participant_of
+from raes_gym.evaluation import shards
+from raes_gym.evaluation.policies.loading import policy_for
 from raes_gym.evaluation.worker import Job, work
-from raes_gym.runs.integrity import integrity_problems
 from raes_gym.runs.store import LocalStore
+from raes_gym.verification.integrity import integrity_problems
 from tests.evaluation.support import (
     CRASHES,
     WALK,
@@ -169,15 +169,15 @@ def test_any_changed_removed_or_added_file_of_an_evaluation_is_named():
 def test_the_first_of_two_results_stands():
     template = evaluate(WALK, Noisy(), 1)
     request = template.request
-    admitted = protocol.admit(LocalStore("run"), request)
+    accepted = shards.accept(LocalStore("run"), request)
 
     class Overtaken(Noisy):
         def reset(self, seed):  # while this attempt runs, a retry begins and seals the run
             evaluate(WALK, Noisy(), 1, out="run", retry_unknown=True)
             super().reset(seed + 1)
 
-    job = Job(admitted, [EnvSource.of(WALK)], [participant_of(Overtaken(), request.tasks[0].task, None)])
-    assert work(job, protocol.Attempt(0, 0))
+    job = Job(accepted, [EnvSource.of(WALK)], [policy_for(Overtaken(), request.tasks[0].task, None)])
+    assert work(job, shards.Attempt(0, 0))
     run = raes_gym.open_run("run")
     assert json.loads(Path("run/shards/00000/result.json").read_text())["attempt"] == 1
     assert (run.digest, run.manifest.retried) == (template.digest, [0])
@@ -223,10 +223,10 @@ def test_what_cannot_be_pinned_inherits_scores_only_if_vouched_for(arguments, do
 
 def test_of_two_unpinned_commands_that_begin_together_one_is_refused():
     request, store = evaluate(WALK, Noisy(), 1).request, LocalStore("run")
-    first, second = (protocol.propose(store, request, "the policy", resume=False) for _ in range(2))
-    protocol.establish(first)
+    first, second = (shards.propose(store, request, "the policy", resume=False) for _ in range(2))
+    shards.establish(first)
     with pytest.raises(InputError, match="Another command"):
-        protocol.establish(second)
+        shards.establish(second)
 
 
 def test_a_recording_or_other_files_are_never_written_among():

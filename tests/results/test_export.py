@@ -12,7 +12,7 @@ import pytest
 import raes_gym
 from raes_gym.core.batches import stack
 from raes_gym.core.errors import DamagedRun, InputError, NotStored, RaesGymError, StorageError
-from raes_gym.results import minari_export
+from raes_gym.results.exports import minari_export
 from tests.results.support import CRASH, OTHER, PAYS, Pays, flip_a_reward, recorded, scored
 from tests.toy import SPACES, Sampler, play
 

@@ -12,7 +12,7 @@ from raes_gym.results.intervals import (
     mean_and_iqm,
     wilson,
 )
-from raes_gym.results.wording import estimate_text
+from raes_gym.results.phrases import estimate_text
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from gymnasium.utils.env_checker import data_equivalence
 
-from raes_gym.api.scenario import write_scenario
+from raes_gym.api.write_scenario import write_scenario
 from raes_gym.core.errors import ActionRefused, InputError
 from raes_gym.scenarios.authoring import implied_scenario
 from raes_gym.scenarios.scenario import load_scenario, parse_scenario

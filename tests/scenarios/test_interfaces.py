@@ -1,4 +1,4 @@
-"""One scenario through every in-process interface. The same over HTTP is in tests/hosting/http."""
+"""One scenario through every in-process interface. The same over HTTP is in tests/serving."""
 
 import pickle
 from pathlib import Path

@@ -14,9 +14,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from raes_gym import ActionRefused, RaesGymError, RaesWrapper
-from raes_gym.api.scenario import write_scenario
-from raes_gym.contracts.conformance import surface_violations
+from raes_gym.api.write_scenario import write_scenario
 from raes_gym.core.endings import LINEAGE_LENGTH
+from raes_gym.verification.validators import surface_violations
 from tests.contracts.support import (
     BOOST,
     CRASH,

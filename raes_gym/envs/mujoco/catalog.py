@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from raes_gym.envs.simulator import Simulator
+from raes_gym.stepping.simulator import Simulator
 
 # Keyed by entry point, because anyone may register another env under one of Gymnasium's ids.
 _GYMNASIUM_TASKS = {
@@ -42,7 +42,7 @@ def batched_simulator(spec: EnvSpec, num_envs: int, threads: int | None) -> Simu
     task = batched_task(spec)
     if task is None or not spec.kwargs.keys() <= task.keywords() or not _mujoco_can_batch():
         return None
-    from raes_gym.envs.mujoco.simulator import BatchedSimulator
+    from raes_gym.envs.mujoco.batched_simulator import BatchedSimulator
 
     if limit == -1:  # Gymnasium's way to ask for no time limit
         spec = dataclasses.replace(spec, max_episode_steps=None)

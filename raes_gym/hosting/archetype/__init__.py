@@ -2,8 +2,8 @@
 
 from raes_gym.hosting.archetype.contract import ContractError
 from raes_gym.hosting.archetype.episodes import Cameras
+from raes_gym.hosting.archetype.hosted_request import HostedRequest, Trial, read_request
 from raes_gym.hosting.archetype.payloads import Payloads, build_payloads
-from raes_gym.hosting.archetype.request import HostedRequest, Trial, read_request
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 from raes_gym.hosting.archetype.runner import Runner
 

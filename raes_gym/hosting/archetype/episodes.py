@@ -13,10 +13,10 @@ from gymnasium import spaces
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SUCCESS_KEYS, Ending
 from raes_gym.core.errors import Diverged, InputError, writing
+from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
-from raes_gym.evaluation.rebuild import rebuild
 from raes_gym.hosting.archetype.contract import ACTION_SIZE, CAMERAS, PROPRIO_SIZES, ContractError
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 from raes_gym.scenarios.budgets import STEPS

@@ -9,8 +9,8 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, writing
 from raes_gym.hosting.archetype.contract import VERSION, ContractError, digest, identity
+from raes_gym.hosting.archetype.hosted_request import HostedRequest, read_request
 from raes_gym.hosting.archetype.ipc import read_batch, require_same, write_rows
-from raes_gym.hosting.archetype.request import HostedRequest, read_request
 from raes_gym.hosting.archetype.rollout import Rollout
 from raes_gym.hosting.archetype.trajectory import Answer, answer, read_rollouts, write_trajectory
 

@@ -12,20 +12,20 @@ from raes_gym.core.batches import pick, stack
 from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, success_in
 from raes_gym.core.errors import NotReplayable
 from raes_gym.envs.arm.experts import Expert
+from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
-from raes_gym.evaluation.ambient import borrowed_globals, seed_globals
-from raes_gym.evaluation.policies import Participant, load_policy, participant_of
-from raes_gym.evaluation.rebuild import rebuild
+from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
+from raes_gym.evaluation.policies.process_state import borrowed_globals, seed_globals
 from raes_gym.hosting.archetype.contract import ContractError, digest
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of
+from raes_gym.hosting.archetype.hosted_request import HostedRequest, Trial, read_request
 from raes_gym.hosting.archetype.payloads import Payloads, build_payloads
-from raes_gym.hosting.archetype.request import HostedRequest, Trial, read_request
 from raes_gym.hosting.archetype.settings import Settings, recipe_of
 from raes_gym.runs.store import Location
-from raes_gym.wrappers.single import RaesWrapper
+from raes_gym.wrappers.env_wrapper import RaesWrapper
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +59,9 @@ class Runner:
 
     def _plan(
         self, request: HostedRequest, open_envs: ExitStack
-    ) -> Iterator[tuple[Trial, RaesWrapper, Participant, int]]:
+    ) -> Iterator[tuple[Trial, RaesWrapper, LoadedPolicy, int]]:
         envs: dict[str, RaesWrapper] = {}
-        participants: dict[tuple[str, str], Participant] = {}
+        participants: dict[tuple[str, str], LoadedPolicy] = {}
         for trial in request.trials:
             settings = Settings.of(trial)
             recipe = recipe_of(trial, settings)
@@ -81,14 +81,14 @@ class Runner:
                 participants[key, trial.policy_id] = self._participant(trial, task)
             yield trial, envs[key], participants[key, trial.policy_id], _policy_seed(trial, settings)
 
-    def _participant(self, trial: Trial, task: Task) -> Participant:
+    def _participant(self, trial: Trial, task: Task) -> LoadedPolicy:
         known = {"random": "random", "expert": "expert", Expert.policy_id: "expert", **self.policies}
         if trial.policy_id not in known:
             raise ContractError(
                 f"Trial {trial.trial_id} asks for the policy {trial.policy_id!r:.80}, and the runner has "
                 f"{', '.join(known)}. Add it to the runner's `policies`."
             )
-        return participant_of(load_policy(known[trial.policy_id]), task, None)
+        return policy_for(load_policy(known[trial.policy_id]), task, None)
 
 
 def _make(trial: Trial, recipe: Recipe) -> Env:
@@ -108,7 +108,7 @@ def _policy_seed(trial: Trial, settings: Settings) -> int:
     return int(digest("policy-seed", b"%d" % trial.seed)[:15], 16)  # a stream apart from the env's
 
 
-def _play(trial: Trial, env: RaesWrapper, participant: Participant, policy_seed: int) -> Episode:
+def _play(trial: Trial, env: RaesWrapper, participant: LoadedPolicy, policy_seed: int) -> Episode:
     seed_globals(policy_seed)
     observation, _ = env.reset(seed=trial.seed)
     act, row, success = participant.act, trial.trial_id % participant.width, None

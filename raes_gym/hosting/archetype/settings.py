@@ -9,7 +9,7 @@ import pydantic
 from raes_gym.core.model import Model
 from raes_gym.episodes.recipe import Layer, Recipe
 from raes_gym.hosting.archetype.contract import ContractError
-from raes_gym.hosting.archetype.request import Trial
+from raes_gym.hosting.archetype.hosted_request import Trial
 
 _ENGINE = "@mujoco-"
 

@@ -19,8 +19,8 @@ from raes_gym.hosting.archetype.contract import (
     ContractError,
     step_identities,
 )
+from raes_gym.hosting.archetype.hosted_request import HostedRequest
 from raes_gym.hosting.archetype.ipc import read_batch, write_batch
-from raes_gym.hosting.archetype.request import HostedRequest
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 
 _SCHEMA = SCHEMAS["trajectory"]

@@ -11,7 +11,7 @@ import jinja2
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted
 from raes_gym.envs.source import EnvName
-from raes_gym.results import wording
+from raes_gym.results import phrases
 from raes_gym.results.comparison import Comparison, compare
 from raes_gym.results.curve import whole_episodes
 from raes_gym.results.difference import task_differences
@@ -87,7 +87,7 @@ def render(
         clips=filmed,
         comparisons=list(_comparisons(sections, normalise)),
         overlays=list(_overlays(sections)),
-        wording=wording,
+        phrases=phrases,
         counted=counted,
         version=version("raes-gym"),
     )

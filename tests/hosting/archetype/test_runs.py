@@ -18,7 +18,7 @@ from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.arm.experts import expert_for
 from raes_gym.hosting.archetype import Cameras, ContractError, HostedRequest, Payloads, Runner, Trial
 from raes_gym.hosting.archetype.contract import PROPRIO_SIZES
-from raes_gym.hosting.archetype.export import export_archetype
+from raes_gym.results.exports.archetype_export import export_archetype
 from tests.hosting.archetype.oracle import upstream, upstream_validate
 
 REACH, LIFT, PICK_PLACE = ARM_TASKS

@@ -1,0 +1,1 @@
+"""Policies: how they are loaded, identified and called."""

@@ -1,0 +1,120 @@
+"""Runs a frozen Stable-Baselines3 model on batches in which each row is an episode of its own."""
+
+import collections
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.distributions import (
+    SquashedDiagGaussianDistribution,
+    StateDependentNoiseDistribution,
+)
+
+from raes_gym.core.errors import InputError
+from raes_gym.evaluation.policies.process_state import one_torch_thread
+from raes_gym.evaluation.policies.sb3_model import FrozenModel
+
+Generator = np.random.Generator
+
+
+class Player:
+    """Holds each row's generator and, for a recurrent network, its state."""
+
+    def __init__(self, model: FrozenModel, deterministic: bool) -> None:
+        self._model = model
+        self._deterministic = deterministic
+        self._network = model.network()
+        self._network.set_training_mode(False)
+        # `predict` would walk all layers to do so again at each call. Nobody else has this network.
+        self._network.set_training_mode = lambda mode: None
+        self._maskable = "action_masks" in inspect.signature(self._network.predict).parameters
+        self._state: Any = None
+        self._starting: set[int] = set()
+        # Rows that only pad the batch never get a seed.
+        self._rngs: dict[int, Generator] = collections.defaultdict(np.random.default_rng)
+        self._episode_noise: dict[int, Any] = {}
+        actor = getattr(self._network, "actor", self._network)
+        if not deterministic and (distribution := getattr(actor, "action_dist", None)):
+            # SB3 draws all rows from one generator, which would tie an episode to its neighbours.
+            distribution.sample = functools.partial(self._sample, actor)
+
+    def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
+        for row, seed in zip(map(int, rows), seeds, strict=True):
+            self._starting.add(row)
+            if not self._deterministic:
+                self._rngs[row] = np.random.default_rng(seed)
+                self._episode_noise.pop(row, None)
+
+    def act(self, observations: Any, action_masks: Any) -> Any:
+        if self._maskable and action_masks is None:
+            raise InputError(
+                "This model learned with action masks, and would score wrongly without them. "
+                "Evaluate it where they come from: on its scenario, or on an env with action_masks()."
+            )
+        normalisers = self._model.normalisers
+        if isinstance(observations, dict):
+            width = len(next(iter(observations.values())))
+            observations = observations | {
+                key: scale(observations[key]) for key, scale in normalisers.items()
+            }
+        else:
+            width = len(observations)
+            observations = normalisers[None](observations) if normalisers else observations
+        if self._state and self._state[0].shape[1] != width:  # another evaluation has begun
+            self._state = None
+        starts = np.zeros(width, bool)
+        starts[list(self._starting)] = True
+        self._starting.clear()
+        masks = {"action_masks": action_masks} if self._maskable else {}
+        with one_torch_thread():
+            actions, self._state = self._network.predict(
+                observations, self._state, starts, self._deterministic, **masks
+            )
+        if not self._deterministic and self._model.exploration_rate:
+            self._explore(actions)
+        return actions
+
+    def _explore(self, actions: Any) -> None:
+        choices = self._network.action_space.n
+        for row in range(len(actions)):
+            if self._rngs[row].random() < self._model.exploration_rate:
+                actions[row] = self._rngs[row].integers(choices)
+
+    def _sample(self, actor: Any) -> Any:
+        kind = actor.action_dist
+        if isinstance(kind, StateDependentNoiseDistribution):
+            actions = kind.distribution.mean + self._state_dependent_noise(kind, actor.log_std)
+            return kind.bijector.forward(actions) if kind.bijector else actions
+        actions = self._draw(
+            getattr(kind, "distributions", None) or kind.distribution
+        )  # maskable ones differ
+        return actions.tanh() if isinstance(kind, SquashedDiagGaussianDistribution) else actions
+
+    def _draw(self, law: Any) -> Any:
+        match law:
+            case torch.distributions.Normal():
+                return law.loc + law.scale * self._noise(Generator.standard_normal, law.loc)
+            case torch.distributions.Categorical():
+                return (law.logits + self._noise(Generator.gumbel, law.logits)).argmax(1)
+            case torch.distributions.Bernoulli():
+                return (self._noise(Generator.random, law.probs) < law.probs).float()
+            case list():
+                return torch.stack([self._draw(part) for part in law], 1)
+        raise InputError(f"A {type(law).__name__} cannot be sampled by episode. Use deterministic=True.")
+
+    def _noise(self, draw: Callable[..., Any], like: Any) -> Any:
+        rows = [draw(self._rngs[row], size=like.shape[1:]) for row in range(len(like))]
+        return torch.as_tensor(np.array(rows), dtype=like.dtype)
+
+    def _state_dependent_noise(self, kind: Any, log_std: Any) -> Any:
+        """gSDE, with one exploration matrix for a whole episode."""
+        features, std = kind._latent_sde, kind.get_std(log_std)
+        for row in range(len(features)):
+            if row not in self._episode_noise:
+                normal = torch.as_tensor(self._rngs[row].standard_normal(std.shape), dtype=std.dtype)
+                self._episode_noise[row] = std * normal
+        matrices = torch.stack([self._episode_noise[row] for row in range(len(features))])
+        return torch.bmm(features.unsqueeze(1), matrices).squeeze(1)

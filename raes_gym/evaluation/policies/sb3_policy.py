@@ -1,0 +1,93 @@
+"""`SB3Policy`. Stable-Baselines3 and PyTorch load when one is made."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from gymnasium import spaces
+
+from raes_gym.core.batches import Space
+from raes_gym.core.errors import InputError, needs_extra
+
+if TYPE_CHECKING:
+    from stable_baselines3.common.base_class import BaseAlgorithm
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    from raes_gym.evaluation.policies.sb3_player import Player
+
+
+class SB3Policy:
+    """A Stable-Baselines3 model as a batched policy, frozen as it is now. It runs on one CPU thread.
+
+    Args:
+        model: A model, or the path of a saved one. Loading a file unpickles it, which can run any code.
+        vecnormalize: The `VecNormalize` that it was trained under, or its file; False to use none. By default
+            a live model's own. A saved model that shows signs of needing one is refused without it.
+        deterministic: If not, each episode's actions are drawn from its own seed.
+
+    Attributes:
+        policy_id: A digest of the network, its weights, the normaliser's statistics and `deterministic`.
+    """
+
+    batched = True
+
+    def __init__(
+        self,
+        model: "BaseAlgorithm | str | os.PathLike[str]",
+        vecnormalize: "VecNormalize | str | os.PathLike[str] | Literal[False] | None" = None,
+        deterministic: bool = True,
+    ) -> None:
+        with needs_extra("sb3"):
+            from raes_gym.evaluation.policies.sb3_model import freeze
+
+        self._model = freeze(model, vecnormalize)
+        self._deterministic = bool(deterministic)
+        self.policy_id = f"sb3:{self._model.digest(self._deterministic)}"
+
+    def check_spaces(self, observation_space: Space, action_space: Space) -> None:
+        """Refuse an env that this model cannot play, before its every episode ends in a fault."""
+        for name, ours, theirs in (
+            ("observations", self._model.observation_space, observation_space),
+            ("actions", self._model.action_space, action_space),
+        ):
+            if not _alike(ours, theirs):
+                raise InputError(
+                    f"The model's {name} are {_outline(ours)}, but this env's are {_outline(theirs)}. "
+                    "Give the env or scenario that it was trained on, with the same arguments and wrappers."
+                )
+
+    def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
+        """Each of `rows` starts an episode with the next call."""
+        self._player.reset_rows(rows, seeds)
+
+    def __call__(self, observations: Any, action_masks: Any = None) -> Any:
+        """Actions for a batch of raw observations, whose width stays the same during an episode.
+
+        A maskable model needs `action_masks`, with a row for each observation. Others ignore it.
+        """
+        return self._player.act(observations, action_masks)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_player"}
+
+    @functools.cached_property
+    def _player(self) -> "Player":
+        from raes_gym.evaluation.policies.sb3_player import Player
+
+        return Player(self._model, self._deterministic)
+
+
+def _alike(ours: Space, theirs: Space) -> bool:
+    """Bounds may differ, and so may the order of an image's axes, which SB3 sees to."""
+    if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):
+        return set(ours) == set(theirs) and all(_alike(ours[key], theirs[key]) for key in ours)
+    if isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box):
+        return sorted(ours.shape) == sorted(theirs.shape)
+    return isinstance(theirs, type(ours)) and spaces.flatdim(ours) == spaces.flatdim(theirs)
+
+
+def _outline(space: Space) -> str:
+    if isinstance(space, spaces.Dict):
+        return "{" + ", ".join(f"{key}: {_outline(part)}" for key, part in space.items()) + "}"
+    return f"a Box of shape {space.shape}" if isinstance(space, spaces.Box) else str(space)

@@ -1,0 +1,207 @@
+"""The write-once protocol of an evaluation: request, start marker, data, result, manifest.
+
+Each record is created once and never changed, so what a shard went through can be read off the store:
+a result means finished, a start marker alone means unknown, and neither means that nothing was played.
+"""
+
+import copy
+import dataclasses
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from raes_gym.core.errors import DamagedRun, InputError, StorageError
+from raes_gym.episodes.recorder import Recorder
+from raes_gym.runs import documents
+from raes_gym.runs.documents import MANIFEST_KEY, RUN_KEY, Header, Manifest, Result, RunFile, Start
+from raes_gym.runs.part import Part
+from raes_gym.runs.provenance import Provenance, now
+from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.request import Request
+from raes_gym.runs.store import Store
+from raes_gym.runs.writer import PartWriter, file_name
+
+
+@dataclass(frozen=True)
+class AcceptedRun:
+    """A request that a store accepts. `vouched`: it stood there, and the caller answers for its code."""
+
+    store: Store
+    file: RunFile
+    vouched: bool
+
+    @property
+    def request(self) -> Request:
+        assert self.file.request
+        return self.file.request
+
+
+class Attempt(NamedTuple):
+    shard: int
+    number: int  # above zero only for a retry that was asked for
+
+
+def accept(
+    store: Store, request: Request, unpinned: str | None = None, *, resume: bool = False
+) -> AcceptedRun:
+    """Create the run, or join the same request. `unpinned` names what the request cannot identify."""
+    accepted = propose(store, request, unpinned, resume=resume)
+    establish(accepted)
+    return accepted
+
+
+def establish(accepted: AcceptedRun) -> None:
+    """The half of `accept` that writes."""
+    if documents.open_or_create(accepted.store, accepted.file).checksum != accepted.file.checksum:
+        raise InputError(f"Another command has just begun a run in {accepted.store}. Choose a new directory.")
+
+
+def propose(store: Store, request: Request, unpinned: str | None, *, resume: bool) -> AcceptedRun:
+    """The half of `accept` that only reads, so that a launch that fails leaves nothing behind."""
+    documents.refuse_other_content(store)
+    wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None)
+    found = documents.load(store, RUN_KEY, RunFile) or wanted
+    if found.request is None:
+        raise InputError(f"{store} holds a recording. Give the evaluation a directory of its own.")
+    if found.request.digest != request.digest:
+        differences = list(_differences(found.request.model_dump(), request.model_dump(), ""))
+        raise InputError(
+            f"{store} holds another request: {'; '.join(differences[:5])}. "
+            "Repeat that request, or choose a new directory."
+        )
+    vouched = found.nonce != wanted.nonce
+    if vouched and not resume:
+        raise InputError(
+            f"{store} already holds this request, but {unpinned or 'its policy or env'} may have changed "
+            "since: nothing pins its identity. Choose a new directory; or vouch that it is the same with "
+            "--resume (resume=True). A policy_id pins a policy."
+        )
+    return AcceptedRun(store, found, vouched)
+
+
+def _differences(stored: Any, asked: Any, path: str) -> Iterator[str]:
+    if isinstance(stored, list) and isinstance(asked, list) and len(stored) != len(asked):
+        yield f"{path} has {len(stored)} items there and {len(asked)} here"
+    elif isinstance(stored, list) and isinstance(asked, list):
+        for index, pair in enumerate(zip(stored, asked, strict=True)):
+            yield from _differences(*pair, f"{path}[{index}]")
+    elif isinstance(stored, dict) and isinstance(asked, dict):
+        for key in {**stored, **asked}:
+            yield from _differences(stored.get(key), asked.get(key), f"{path}.{key}".lstrip("."))
+    elif repr(stored) != repr(asked):
+        is_long = len(repr(stored)) + len(repr(asked)) > 200
+        yield f"{path} differs" if is_long else f"{path} is {stored!r} there and {asked!r} here"
+
+
+def open_attempts(accepted: AcceptedRun, *, retry_unknown: bool = False) -> list[Attempt]:
+    """What may be played now: absent shards and, only if asked, unknown ones."""
+    shards = range(accepted.request.shard_count)
+    if accepted.store.read(RUN_KEY) is None:
+        return [Attempt(shard, 0) for shard in shards]
+    run = StoredRun(accepted.store)
+    if MANIFEST_KEY in run.keys:
+        return []
+    following: dict[int, int] = {}
+    for shard, number in _starts(run):
+        following[shard] = number + 1
+    settled = {*run.finished_shards, *(() if retry_unknown else following)}
+    return [Attempt(shard, following.get(shard, 0)) for shard in shards if shard not in settled]
+
+
+def _starts(run: StoredRun) -> list[Attempt]:
+    matches = map(documents.START_PATTERN.fullmatch, run.keys)
+    return sorted(Attempt(int(match[1]), int(match[2])) for match in matches if match)
+
+
+def is_open(accepted: AcceptedRun, attempt: Attempt) -> bool:
+    """Whether a claim could still succeed. Raises if this process does not see the run that was accepted."""
+    store = accepted.store
+    if store.read(RUN_KEY) != documents.encode(accepted.file):
+        raise StorageError(
+            f"A worker does not find the run at {store}. Give a bucket, or a directory that all share."
+        )
+    keys = documents.start_key(*attempt), documents.result_key(attempt.shard)
+    return all(store.read(key) is None for key in keys)
+
+
+def claim(accepted: AcceptedRun, attempt: Attempt) -> bool:
+    """Take the start marker. Of all who ever ask for one attempt, exactly one gets True."""
+    key = documents.start_key(*attempt)
+    marker = documents.encode(Start(nonce=uuid.uuid4().hex, started_at=now(), vouched=accepted.vouched))
+    # A client that repeats a write whose reply was lost is told that its own marker exists.
+    return accepted.store.create(key, marker) or accepted.store.read(key) == marker
+
+
+@contextmanager
+def publishing(
+    accepted: AcceptedRun, attempt: Attempt, provenance: Provenance, slots: int = 1
+) -> Iterator[Recorder]:
+    """A recorder for a claimed shard's trials, which are published unless the block raises."""
+    request, store = accepted.request, accepted.store
+    shard = request.shard(attempt.shard)
+    header = Header(task=request.tasks[shard.task].task, keep=request.keep, provenance=provenance)
+    with store.scratch() as directory:
+        writer = PartWriter(directory, header)
+        recorder = Recorder(header.task, request.name, [writer], slots, timely=False)
+        yield recorder
+        recorder.flush()
+        recorder.close()
+        seal = writer.seal(accepted.file)
+        assert seal.episodes == len(shard.trials), "every trial of a shard has exactly one episode"
+        for table, file in seal.files.items():
+            store.create(documents.data_key(file.sha256), directory / file_name(table))
+    result = Result(attempt=attempt.number, header=header, seal=seal)
+    store.create(documents.result_key(shard.number), documents.encode(result))  # or else the first one stands
+
+
+def seal(accepted: AcceptedRun) -> bool:
+    """Write the manifest if every shard has an intact result. Returns whether the run is sealed."""
+    run = StoredRun(accepted.store)
+    if MANIFEST_KEY in run.keys:
+        return True
+    if len(run.finished_shards) < accepted.request.shard_count:
+        return False
+    if problem := _unsound_shard(run, accepted.request):
+        raise DamagedRun(
+            f"{problem} So {run.store} is not sealed. Restore that file, or evaluate into a new directory."
+        )
+    attempts = _starts(run)
+    starts = {key: run.load(key, Start) for key in (documents.start_key(*each) for each in attempts)}
+    manifest = Manifest(
+        run=accepted.file.checksum,
+        results=[run.load(documents.result_key(shard), Result).checksum for shard in run.finished_shards],
+        starts={key: start.checksum for key, start in starts.items()},
+        retried=sorted({attempt.shard for attempt in attempts if attempt.number}),
+        vouched=accepted.vouched or any(start.vouched for start in starts.values()),
+        digest=run.digest,
+    )
+    accepted.store.create(MANIFEST_KEY, documents.encode(manifest))
+    return True
+
+
+def _unsound_shard(run: StoredRun, request: Request) -> str | None:
+    """What bars a manifest: data that is not as published, or other trials than were planned."""
+    try:
+        for open_part in run.part_openers():
+            # A bucket keeps what it downloads until the store goes, so each part gets a store of its own.
+            part = dataclasses.replace(open_part(), store=copy.copy(run.store))
+            for table in part.files:
+                part.check_file(table)
+            if problem := next(trial_problems(part, request), None):
+                return problem
+    except DamagedRun as error:
+        return str(error)
+    return None
+
+
+def trial_problems(part: Part, request: Request) -> Iterator[str]:
+    assert part.shard
+    found = [(entry.trial, entry.seed, entry.lineage) for entry in part.entries()]
+    if len(found) != len(part.shard.trials):
+        yield f"{part.name} holds {len(found)} episodes, and the request plans {len(part.shard.trials)}."
+    for (trial, seed, lineage), number in zip(found, part.shard.trials, strict=False):
+        if (trial, seed, lineage) != (number, request.trial(number).seed, f"{request.name}-t{number}"):
+            yield f"{part.name} does not hold trial {number} with its planned seed."
+            return

@@ -1,1 +1,0 @@
-"""One evaluation over HTTP, for a participant that must not share our process."""

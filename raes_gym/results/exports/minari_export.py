@@ -1,0 +1,187 @@
+"""A run as Minari datasets, one for each task, written by Minari's own storage."""
+
+import errno
+import itertools
+import json
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import h5py  # noqa: F401  Minari loads it late, and its absence is to be reported with Minari's
+import minari
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, stack
+from raes_gym.core.errors import InputError, NotReplayable
+from raes_gym.core.space_json import space_from_json
+from raes_gym.core.wording import counted
+from raes_gym.envs.rebuild import rebuild
+from raes_gym.envs.source import Env, EnvName
+from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.task import OBSERVATIONS, Task
+from raes_gym.results.exports.formats import View
+from raes_gym.results.table import Played, played_tasks
+from raes_gym.runs.reader import StoredRun
+from raes_gym.scenarios.key_paths import leaves
+from raes_gym.verification.replay import restore_all
+
+_DATASET_NAME = re.compile(r"[-\w]+-v\d+")
+_SPARE_BYTES = 2**26  # twice the most that HDF5 caches
+
+
+def export_minari(
+    run: StoredRun,
+    directory: Path,
+    target: Path,
+    view: View = "participant",
+    env: Env | EnvName | None = None,
+) -> list[str]:
+    """`directory` will become `target`: the dataset itself if it is named as one, or else their root."""
+    if view not in get_args(View):
+        raise InputError(f"The view {view!r} is not one of {', '.join(get_args(View))}.")
+    tasks = [each for each in played_tasks(run, ("steps",)) if each.column("steps").any()]
+    if not tasks:
+        raise InputError(f"No episode of {run.store} has a step, and Minari cannot hold one without.")
+    names = [""] if len(tasks) == 1 and _DATASET_NAME.fullmatch(target.name) else _names(tasks)
+    remarks = []
+    for played, name in zip(tasks, names, strict=True):
+        root, dataset_id = _identity(target / name)
+        bounded = view == "participant" and played.task.bounds is not None
+        storage = _write(played, directory / name / "data", bounded, env)
+        described = {
+            "dataset_id": dataset_id,
+            "minari_version": minari.__version__,
+            "description": f"{played.label} as its {'participant' if bounded else 'simulator'} had it.",
+            "raes_gym_run_digest": run.digest,
+        }
+        storage.update_metadata(described | ({"algorithm_name": run.request.policy} if run.request else {}))
+        remarks.append(f"With MINARI_DATASETS_PATH={root}, open it by minari.load_dataset({dataset_id!r}).")
+    if empty := len(run.episodes) - sum(int(np.count_nonzero(each.column("steps"))) for each in tasks):
+        remarks.append(f"Left out {counted(empty, 'episode')} without a step, which Minari cannot hold.")
+    return remarks
+
+
+def _names(tasks: Sequence[Played]) -> list[str]:
+    names: list[str] = []
+    for played in tasks:
+        stem = re.sub(r"[^a-z0-9_]+", "-", played.label.lower()).strip("-")[:100] or "task"
+        names.append(next(name for n in itertools.count() if (name := f"{stem}-v{n}") not in names))
+    return names
+
+
+def _identity(dataset: Path) -> tuple[Path, str]:
+    """A root, which is Minari's own if the dataset lies within it, and the path from there: the id."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    if root in dataset.parents:
+        dataset_id = dataset.relative_to(root).as_posix()
+        if minari.dataset.minari_dataset.DATASET_ID_RE.fullmatch(dataset_id):
+            return root, dataset_id
+    return dataset.parent, dataset.name
+
+
+def _write(played: Played, data: Path, bounded: bool, env: Env | EnvName | None) -> Any:
+    task = played.task
+    if bounded:
+        observed, acted = task.rules.observation_space, task.rules.action_space
+    else:
+        observed, acted = task.codecs[OBSERVATIONS].space, space_from_json(task.action_space)
+    for space in (observed, acted):
+        _check_space(played.label, space)
+    data.parent.mkdir(exist_ok=True)
+    spec = None if bounded else _spec(task)  # under a scenario it would make an env that shows everything
+    storage = MinariStorage.new(data, observed, acted, spec, "hdf5", jpeg_encoding=False)
+    episodes = (each for part in played.parts for each in restore_all(part, env) if each.steps)
+    width = sum(codec.row.itemsize for codec in task.codecs.values())
+    roomy = _while_there_is_room(data, episodes, lambda episode: 2 * width * episode.steps)
+    storage.update_episodes(_buffer(each, observed, acted, bounded) for each in roomy)
+    storage.update_episode_metadata(_while_there_is_room(data, _metadata(played), lambda _: 0))
+    return storage
+
+
+def _while_there_is_room(place: Path, items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[Any]:
+    """HDF5 crashes the interpreter on a full disk, so stop while it can still close its file."""
+    for item in items:
+        if shutil.disk_usage(place).free < size_of(item) + _SPARE_BYTES:
+            raise OSError(errno.ENOSPC, f"Less than {_SPARE_BYTES >> 20} MiB would be left on the device")
+        yield item
+
+
+def _check_space(label: str, space: Space) -> None:
+    for path, leaf in leaves(space):
+        if not isinstance(leaf, (*ARRAY_SPACES, spaces.Text)):
+            raise InputError(
+                f"{label} has a {type(leaf).__name__} space, which Minari cannot hold. Export as raes."
+            )
+        if any(key in ("", ".") or "/" in str(key) for key in path):
+            raise InputError(f"{label} has a key in {path} that HDF5 would take for a path. Rename that key.")
+
+
+def _spec(task: Task) -> EnvSpec | None:
+    """For `recover_environment()`, where the run can rebuild its env and Gymnasium can write that down."""
+    try:
+        env = rebuild(task.env)
+        env.close()
+        return env.spec if env.spec and env.spec.to_json() else None
+    except (NotReplayable, TypeError, ValueError):
+        return None
+
+
+def _buffer(episode: Episode, observed: Space, acted: Space, bounded: bool) -> Any:
+    task, entry = episode.task, episode.entry
+    observations, actions, rewards, infos = (
+        episode.observations,
+        episode.actions,
+        episode.rewards,
+        episode.infos,
+    )
+    if bounded:
+        turns = list(episode.turns())
+        observations = stack(observed, [turn.observation for turn in turns], cast=True)
+        rewards = np.array([turn.reward for turn in turns[1:]])
+        infos = {key: infos[key] for key in task.rules.visible_info_keys}
+    elif task.bounds:
+        actions = task.rules.to_simulator(actions)
+    last = np.arange(episode.steps) == episode.steps - 1
+    return EpisodeBuffer(
+        seed=None if bounded else entry.seed,  # with the seed, anyone could replay what was withheld
+        observations=map_leaves(_listed, observed, observations),
+        actions=map_leaves(_listed, acted, actions),
+        rewards=rewards,
+        terminations=last & entry.terminated,
+        # Minari knows two endings, and wants one of them.
+        truncations=last & (entry.truncated or not entry.terminated),
+        infos={key.replace("/", "%2F"): _info_column(values) for key, values in infos.items()},
+    )
+
+
+def _listed(space: Space, column: Any) -> Any:
+    return list(column) if isinstance(space, spaces.Text) else column
+
+
+def _info_column(values: list[Any]) -> Any:
+    """Numbers of one shape as an array, with NaN where the env gave none. Anything else as JSON texts."""
+    try:
+        given = np.array([value for value in values if value is not None])
+    except ValueError:  # ragged
+        given = np.array([], object)
+    if given.dtype.kind not in "biuf" or not given.size:
+        return [json.dumps(value) for value in values]
+    if len(given) == len(values):
+        return given
+    column = np.full((len(values), *given.shape[1:]), np.nan)
+    column[[value is not None for value in values]] = given
+    return column
+
+
+def _metadata(played: Played) -> Iterator[dict[str, str]]:
+    for part in played.parts:
+        for entry in part.entries():
+            if entry.steps:
+                yield {"episode_id": entry.episode_id, "ending": entry.ending}

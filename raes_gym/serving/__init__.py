@@ -1,0 +1,1 @@
+"""An evaluation over HTTP: the server and its client."""

@@ -1,0 +1,1 @@
+"""The one machine that runs every episode, and the simulators beneath it."""

@@ -1,0 +1,1 @@
+"""The claims about a run: integrity, conformance and replay."""
