@@ -5,13 +5,17 @@ PYTHONS ?= $(PYTHON)
 BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling
 DEV := .venv/bin
 
-.PHONY: demo test lint bench stress test-install test-archetype
+.PHONY: demo test test-system lint bench stress test-install test-archetype
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/installed
 	$(DEV)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# Only the tests that need software which pip cannot install.
+test-system: .venv/installed
+	$(DEV)/pytest -n auto --maxprocesses 4 --dist loadfile -m "opengl or chromium"
 
 lint: .venv/installed
 	$(DEV)/ruff check .

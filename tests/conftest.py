@@ -1,11 +1,20 @@
 import ctypes.util
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
-os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "disable")
+
+def osmesa_loads():
+    """A listed library may still not load. It is tried apart, to keep its LLVM out of this process."""
+    load = f"import ctypes; ctypes.CDLL({ctypes.util.find_library('OSMesa') or 'libOSMesa.so'!r})"
+    return subprocess.run([sys.executable, "-S", "-c", load], capture_output=True).returncode == 0
+
+
+os.environ.setdefault("MUJOCO_GL", "osmesa" if osmesa_loads() else "disable")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

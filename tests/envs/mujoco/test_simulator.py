@@ -133,6 +133,7 @@ def test_an_error_in_mujoco_is_a_fault_of_its_row_alone():
     assert simulator.step(ALL, np.zeros((3, 1))).faults == {}
 
 
+@pytest.mark.opengl
 @pytest.mark.parametrize(
     ("env_id", "arguments"),
     [
