@@ -6,19 +6,15 @@ from typing import Any
 from raes_gym.api.run import Run
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
-from raes_gym.envs.source import Env, EnvName, EnvSource
-from raes_gym.episodes.task import Task
-from raes_gym.evaluation.driver import Launcher, Watcher, drive
-from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
-from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
-from raes_gym.evaluation.shards import propose
-from raes_gym.evaluation.suites import SuiteTask, suite_of
-from raes_gym.evaluation.worker import Job
-from raes_gym.hosting.launchers import launcher_named
+from raes_gym.envs.source import Env, EnvName
+from raes_gym.evaluation.driver import Launcher, drive
+from raes_gym.evaluation.options import EvaluationOptions, options_among
+from raes_gym.evaluation.planning import plan_job
+from raes_gym.hosting.local import on_this_machine
+from raes_gym.hosting.ray import OnRay
 from raes_gym.runs.request import Keep
-from raes_gym.runs.store import Location, TemporaryStore, open_store
+from raes_gym.runs.store import LocalStore, Location, Store, TemporaryStore, open_store
 
-DEFAULT_EPISODES = 100
 MAX_WORKERS = 10_000
 
 
@@ -41,7 +37,6 @@ def evaluate(
     on: str | Launcher = "local",
     resume: bool = False,
     retry_unknown: bool = False,
-    watcher: Watcher | None = None,
 ) -> Run:
     """Play a fixed set of episodes, each at most once, and return the sealed run.
 
@@ -63,57 +58,31 @@ def evaluate(
         on: "local", "ray", "ray:ADDRESS" or "modal"; or an `OnRay` or `OnModal`.
         resume: Vouch that a policy or env with no pinned identity is the one that began the run in `out`.
         retry_unknown: Play shards again that were started and have no result.
-        watcher: Is told of progress.
 
     Raises:
         IncompleteRun: Some shard has no result. `open_run(out)` reads those that do.
     """
+    options = EvaluationOptions(**options_among(locals()))
     store = TemporaryStore() if out is None else open_store(out)
-    launcher = launcher_named(on, store)
+    launcher = _launcher_named(on, store)
     workers = None if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
-    suite, wrappers = suite_of(env), tuple(wrappers)
-    info_keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
-    sources = [
-        EnvSource.of(each.env, {**(each.env_kwargs or {}), **(env_kwargs or {})}, wrappers) for each in suite
-    ]
-    tasks, unpinned = zip(*(describe_env(source, info_keys) for source in sources), strict=True)
-    participants = _participants(policy, suite, tasks, policy_id)
-    width = participants[0].width
-    planned = [
-        plan_task(
-            task,
-            (each.episodes or DEFAULT_EPISODES) if episodes is None else episodes,
-            each.max_steps if max_steps is None else max_steps,
-            width,
-            shard_size,
-        )
-        for task, each in zip(tasks, suite, strict=True)
-    ]
-    identities = [each.identity for each in participants]
-    identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
-    request = plan_request(planned, identity, seed, width, fault_return, keep)
-    doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
-    job = Job(propose(store, request, doubt, resume=resume), sources, participants)
-    drive(job, launcher, workers, retry_unknown, watcher or Watcher())
+    drive(plan_job(store, env, policy, options), launcher, workers, retry_unknown)
     return Run(store)
 
 
-def _participants(
-    policy: Any, suite: Sequence[SuiteTask], tasks: Sequence[Task], policy_id: str | None
-) -> list[LoadedPolicy]:
-    by_task = policy if isinstance(policy, Mapping) else dict.fromkeys((task.name for task in tasks), policy)
-    loaded: dict[int, Any] = {}
-    participants = []
-    for each, task in zip(suite, tasks, strict=True):
-        given = each.policy if by_task.get(task.name) is None else by_task[task.name]
-        if given is None:
-            raise InputError(f"There is no policy for {task.name}. Give one, such as --policy random.")
-        if id(given) not in loaded:
-            loaded[id(given)] = load_policy(given)
-        participants.append(policy_for(loaded[id(given)], task, policy_id))
-    if len(widths := {each.width for each in participants}) > 1:
-        raise InputError(
-            f"The policies of one request take batches of one width, and these have {sorted(widths)}. "
-            "Evaluate them apart."
-        )
-    return participants
+def _launcher_named(on: str | Launcher, store: Store) -> Launcher:
+    if on == "local":
+        return on_this_machine
+    if isinstance(on, str) and on.partition(":")[0] == "ray":
+        return OnRay(on if on.startswith("ray://") else on.partition(":")[2] or None)
+    if on == "modal":
+        if isinstance(store, LocalStore):
+            raise InputError(
+                "Modal's workers cannot reach this machine's disk. Give --out s3://BUCKET/PREFIX."
+            )
+        from raes_gym.hosting.modal import OnModal
+
+        return OnModal()
+    if not callable(on):
+        raise InputError(f"on={on!r} is not one of 'local', 'ray', 'ray:ADDRESS' and 'modal'.")
+    return on

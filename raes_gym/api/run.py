@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from raes_gym.envs.source import Env, EnvName
     from raes_gym.results.comparison import Comparison
-    from raes_gym.results.exports.formats import Format, View
+    from raes_gym.results.exports.formats import ExportFormat, MinariView
     from raes_gym.results.scores import Ranges
     from raes_gym.results.summary import Summary
     from raes_gym.verification.claims import Verification
@@ -54,9 +54,9 @@ class Run(StoredRun):
     def export(
         self,
         out: Location,
-        format: "Format",
+        format: "ExportFormat",
         *,
-        view: "View | None" = None,
+        view: "MinariView | None" = None,
         env: "Env | EnvName | None" = None,
         operation_id: str | None = None,
         frames: int | None = None,

@@ -5,15 +5,10 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.compare_verb import compare
-from raes_gym.cli.export_verb import export
-from raes_gym.cli.report_verb import report
-from raes_gym.cli.run_verb import run
+from raes_gym.cli.evaluation_verbs import run, serve
+from raes_gym.cli.result_verbs import compare, export, report, show, verify
 from raes_gym.cli.scenario_verb import scenario
-from raes_gym.cli.serve_verb import serve
-from raes_gym.cli.show_verb import show
 from raes_gym.cli.terminal import say
-from raes_gym.cli.verify_verb import verify
 from raes_gym.core.errors import DamagedRun, Diverged, RaesGymError
 
 app = typer.Typer(

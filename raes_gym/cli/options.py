@@ -31,10 +31,6 @@ EnvKwargs = Annotated[
     list[str] | None,
     typer.Option("--env-kwarg", metavar="K=V", help="An env argument, as in frame_skip=4. May be repeated."),
 ]
-MaxSteps = Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")]
-FaultReturn = Annotated[float | None, typer.Option(help="The return that a faulted episode earns.")]
-Keep = Annotated[str, typer.Option(help="all, actions or digests.")]
-InfoKeys = Annotated[list[str] | None, typer.Option(help="An info value to record. May be repeated.")]
 
 
 def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Hands shards to a launcher's workers, and seals the run. It keeps no state that the store lacks."""
 
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,63 +10,57 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol, TypeAlias
 
 from raes_gym.core.errors import IncompleteRun, RaesGymError, describe
+from raes_gym.core.progress import progress
 from raes_gym.core.wording import listed
 from raes_gym.evaluation.shards import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
 
-Reply: TypeAlias = Future[bool | RaesGymError]
+STOPPED = "The evaluation was stopped."  # the text of a KeyboardInterrupt once the run exists
+_STOPPING = "\nStopping once the running shards have published. Ctrl-C again leaves them unknown."
+
+ShardFuture: TypeAlias = Future[bool | RaesGymError]
 
 
 class Pool(Protocol):
-    """Workers. A reply holds what `work_remotely` returns, or raises if its worker was lost."""
+    """Workers. A future holds what `work_remotely` returns, or raises if its worker was lost."""
 
     @property
     def size(self) -> int:
         """How many shards it can play at once."""
 
-    def submit(self, attempt: Attempt) -> Reply: ...
+    def submit(self, attempt: Attempt) -> ShardFuture: ...
 
 
 # Takes the job, the attempts that it will be given, and the number of workers that the caller asked for.
 Launcher: TypeAlias = Callable[[Job, list[Attempt], int | None], AbstractContextManager[Pool]]
 
 
-class Watcher:
-    """Is told how an evaluation goes."""
-
-    def progress(self, done: int, planned: int) -> None:
-        """`done` of the `planned` episodes are no longer waiting to be played."""
-
-    def stopping(self) -> None:
-        """Ctrl-C was pressed once."""
-
-
-def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool, watcher: Watcher) -> None:
+def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool) -> None:
     """Returns once the run is sealed. Raises `IncompleteRun`, or KeyboardInterrupt after a Ctrl-C."""
+    request = job.accepted.request
     attempts = open_attempts(job.accepted, retry_unknown=retry_unknown)
     stop, loss = threading.Event(), None
     if attempts:
-        with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop, watcher):
+        done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
+        with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop):
             establish(job.accepted)
-            loss = _feed(job, pool, attempts, stop, watcher)
+            with progress("Evaluating", request.episodes, done) as advance:
+                loss = _feed(job, pool, attempts, stop, advance)
     sealed = seal(job.accepted)
     if stop.is_set():
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt(STOPPED)
     if not sealed:
         raise IncompleteRun(what_remains(StoredRun(job.accepted.store), loss))
 
 
 def _feed(
-    job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, watcher: Watcher
+    job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, advance: Callable[[int], None]
 ) -> BaseException | None:
     """Returns why the last worker was lost, if any was."""
-    request = job.accepted.request
-    done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
-    waiting, running = deque(attempts), dict[Reply, Attempt]()
+    waiting, running = deque(attempts), dict[ShardFuture, Attempt]()
     error, loss, losses_in_a_row = None, None, 0
     while True:
-        watcher.progress(done, request.episodes)
         # An env that kills every worker must not turn the whole run unknown.
         gives_up = error or losses_in_a_row > pool.size + 1
         while waiting and len(running) < pool.size and not (stop.is_set() or gives_up):
@@ -73,16 +68,16 @@ def _feed(
             running[pool.submit(attempt)] = attempt
         if not running:
             break
-        for reply in wait(running, return_when=FIRST_COMPLETED).done:
-            attempt = running.pop(reply)
-            if lost := reply.exception():
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            attempt = running.pop(future)
+            if lost := future.exception():
                 loss, losses_in_a_row = lost, losses_in_a_row + 1
                 # Safe: its start marker, if there is one, turns the next worker away.
                 waiting.appendleft(attempt)
-            elif isinstance(result := reply.result(), RaesGymError):
+            elif isinstance(result := future.result(), RaesGymError):
                 error = error or result
             else:
-                done += len(request.shard(attempt.shard).trials)
+                advance(len(job.accepted.request.shard(attempt.shard).trials))
                 losses_in_a_row = 0 if result else losses_in_a_row
     if error:
         raise error
@@ -90,17 +85,18 @@ def _feed(
 
 
 @contextmanager
-def _gentle_interrupt(stop: threading.Event, watcher: Watcher) -> Iterator[None]:
-    """The first Ctrl-C sets `stop`, and the second raises as usual. A caller's handler is left alone."""
+def _gentle_interrupt(stop: threading.Event) -> Iterator[None]:
+    """The first Ctrl-C sets `stop`, and the second raises. A caller's handler is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
 
     def on_interrupt(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if stop.is_set():
+            raise KeyboardInterrupt(STOPPED)
         stop.set()
-        watcher.stopping()
+        print(_STOPPING, file=sys.stderr)
 
     signal.signal(signal.SIGINT, on_interrupt)
     try:

@@ -1,10 +1,11 @@
-"""From an env and some numbers to the tasks of a request. Nothing here depends on where they are played."""
+"""From envs, policies and options to a request. Nothing here depends on where it is played."""
 
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
@@ -14,23 +15,68 @@ from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.envs.source import EnvSource
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
+from raes_gym.evaluation.options import EvaluationOptions
+from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
 from raes_gym.evaluation.quarantine import quarantined, refuse_quarantined
+from raes_gym.evaluation.shards import propose
+from raes_gym.evaluation.suites import SuiteTask, suite_of
+from raes_gym.evaluation.worker import Job
 from raes_gym.runs.destination import check_keep
-from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
+from raes_gym.runs.request import MAX_EPISODES, PlannedTask, Request
+from raes_gym.runs.store import Store
 from raes_gym.wrappers.env_wrapper import RaesWrapper, task_of
 
+DEFAULT_EPISODES = 100
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
 DEFAULT_MAX_STEPS = 100_000
 MAX_SHARDS = 200_000  # the manifest lists them all, and must stay a document that can be read
 
 
-class Described(NamedTuple):
-    task: Task
-    unpinned: str | None  # what about the env the task does not identify
+def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) -> Job:
+    """The request for an env or a suite, with the code that plays it. Nothing is written yet."""
+    suite = suite_of(env)
+    sources = []
+    for each in suite:
+        env_kwargs = {**(each.env_kwargs or {}), **(options.env_kwargs or {})}
+        sources.append(EnvSource.of(each.env, env_kwargs, options.wrappers))
+    tasks, unpinned = zip(*(describe_env(source, options.info_keys) for source in sources), strict=True)
+    participants = _participants(policy, suite, tasks, options.policy_id)
+    width = participants[0].width
+    planned = []
+    for task, each in zip(tasks, suite, strict=True):
+        episodes = (each.episodes or DEFAULT_EPISODES) if options.episodes is None else options.episodes
+        max_steps = each.max_steps if options.max_steps is None else options.max_steps
+        planned.append(plan_task(task, replace(options, episodes=episodes, max_steps=max_steps), width))
+    identities = [each.identity for each in participants]
+    identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
+    request = plan_request(planned, identity, options, width)
+    doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
+    return Job(propose(store, request, doubt, resume=options.resume), sources, participants)
 
 
-def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> Described:
-    """Builds the env once, to see its spaces and wrappers."""
+def _participants(
+    policy: Any, suite: Sequence[SuiteTask], tasks: Sequence[Task], policy_id: str | None
+) -> list[LoadedPolicy]:
+    by_task = policy if isinstance(policy, Mapping) else dict.fromkeys((task.name for task in tasks), policy)
+    loaded: dict[int, Any] = {}
+    participants = []
+    for each, task in zip(suite, tasks, strict=True):
+        given = each.policy if by_task.get(task.name) is None else by_task[task.name]
+        if given is None:
+            raise InputError(f"There is no policy for {task.name}. Give one, such as --policy random.")
+        if id(given) not in loaded:
+            loaded[id(given)] = load_policy(given)
+        participants.append(policy_for(loaded[id(given)], task, policy_id))
+    if len(widths := {each.width for each in participants}) > 1:
+        raise InputError(
+            f"The policies of one request take batches of one width, and these have {sorted(widths)}. "
+            "Evaluate them apart."
+        )
+    return participants
+
+
+def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> tuple[Task, str | None]:
+    """The task, and what about the env it does not identify. Builds the env once, to see its spaces."""
     refuse_quarantined(source.kwargs)
     try:
         env = source.env()
@@ -43,7 +89,7 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> Described:
             raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
         task = task_of(env, source.scenario, info_keys)
     recipe = _without_quarantined(task.env, source)
-    return Described(task.model_copy(update={"env": recipe}), next(_unpinned(recipe, source), None))
+    return task.model_copy(update={"env": recipe}), next(_unpinned(recipe, source), None)
 
 
 def _without_quarantined(recipe: Recipe, source: EnvSource) -> Recipe:
@@ -82,10 +128,9 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def plan_task(
-    task: Task, episodes: int, max_steps: int | None = None, width: int = 1, shard_size: int | None = None
-) -> PlannedTask:
-    episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
+def plan_task(task: Task, options: EvaluationOptions, width: int = 1) -> PlannedTask:
+    episodes = whole_number("episodes", options.episodes, 1, MAX_EPISODES)
+    max_steps, shard_size = options.max_steps, options.shard_size
     if max_steps is not None:
         max_steps = whole_number("max_steps", max_steps, 1)
     elif not _has_time_limit(task):
@@ -110,25 +155,21 @@ def _has_time_limit(task: Task) -> bool:
 
 
 def plan_request(
-    tasks: list[PlannedTask],
-    policy: str,
-    seed: int = 0,
-    width: int = 1,
-    fault_return: float | None = None,
-    keep: Keep = "all",
+    tasks: list[PlannedTask], policy: str, options: EvaluationOptions, width: int = 1
 ) -> Request:
-    check_keep(keep)
+    check_keep(options.keep)
+    fault_return = options.fault_return
     if fault_return is not None and not (
         isinstance(fault_return, numbers.Real) and math.isfinite(fault_return)
     ):
         raise InputError(f"fault_return must be a finite number, not {fault_return!r}.")
     request = Request(
         tasks=tasks,
-        seed=whole_number("seed", seed, 0, 2**128 - 1),
+        seed=whole_number("seed", options.seed, 0, 2**128 - 1),
         policy=policy,
         width=width,
         fault_return=None if fault_return is None else float(fault_return),
-        keep=keep,
+        keep=options.keep,
     )
     if request.shard_count > MAX_SHARDS:
         raise InputError(

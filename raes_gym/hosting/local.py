@@ -8,7 +8,7 @@ from concurrent.futures import Future
 
 from raes_gym.core.errors import InputError
 from raes_gym.envs.mujoco.catalog import usable_cores
-from raes_gym.evaluation.driver import Pool, Reply
+from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.payload import pack
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
@@ -27,7 +27,7 @@ def on_this_machine(job: Job, attempts: list[Attempt], workers: int | None) -> I
         if workers is None:
             yield _Growing(job, attempts, stack)
         elif workers == 1:
-            yield _Here(job)
+            yield _InThisProcess(job)
         else:
             yield _processes(pack(job), min(workers, len(attempts)), stack)
 
@@ -36,16 +36,16 @@ def _processes(payload: bytes, size: int, stack: contextlib.ExitStack) -> Proces
     return stack.enter_context(contextlib.closing(Processes(payload, size, max(usable_cores() // size, 1))))
 
 
-class _Here:
+class _InThisProcess:
     size = 1
 
     def __init__(self, job: Job) -> None:
         self._job = job
 
-    def submit(self, attempt: Attempt) -> Reply:
-        reply: Reply = Future()
-        reply.set_result(work(self._job, attempt))
-        return reply
+    def submit(self, attempt: Attempt) -> ShardFuture:
+        future: ShardFuture = Future()
+        future.set_result(work(self._job, attempt))
+        return future
 
 
 class _Growing:
@@ -53,7 +53,7 @@ class _Growing:
 
     def __init__(self, job: Job, attempts: list[Attempt], stack: contextlib.ExitStack) -> None:
         self._job, self._stack = job, stack
-        self._pool: Pool = _Here(job)
+        self._pool: Pool = _InThisProcess(job)
         self._shards = self._left = len(attempts)
         self._may_grow = True
         self._payload = b""
@@ -62,9 +62,9 @@ class _Growing:
     def size(self) -> int:
         return self._pool.size
 
-    def submit(self, attempt: Attempt) -> Reply:
+    def submit(self, attempt: Attempt) -> ShardFuture:
         wall, cpu = time.perf_counter(), time.process_time()
-        reply = self._pool.submit(attempt)
+        future = self._pool.submit(attempt)
         self._left -= 1
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         if self._may_grow and (size := self._size_that_pays(wall, cpu)):
@@ -72,7 +72,7 @@ class _Growing:
                 self._grow(size)
             except InputError:  # the job cannot travel, and nobody asked that it should
                 self._may_grow = False
-        return reply
+        return future
 
     def _size_that_pays(self, wall: float, cpu: float) -> int | None:
         start = _START_SECONDS + sum(cost for name, cost in _IMPORT_SECONDS.items() if name in sys.modules)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from raes_gym.core.errors import InputError, needs_extra
-from raes_gym.evaluation.driver import Pool, Reply
+from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.payload import pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
@@ -85,5 +85,5 @@ class _Calls:
     payload: bytes
     threads: int
 
-    def submit(self, attempt: Attempt) -> Reply:
+    def submit(self, attempt: Attempt) -> ShardFuture:
         return self.callers.submit(self.function.remote, self.payload, attempt, self.threads)

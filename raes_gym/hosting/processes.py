@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError
-from raes_gym.evaluation.driver import Reply
+from raes_gym.evaluation.driver import ShardFuture
 from raes_gym.evaluation.payload import import_path, unpack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 
@@ -41,7 +41,7 @@ class Processes:
                 raise InputError(f"A worker died while it loaded the policy and env: {error}.") from None
             raise
 
-    def submit(self, attempt: Attempt) -> Reply:
+    def submit(self, attempt: Attempt) -> ShardFuture:
         return self._callers.submit(self._play, attempt)
 
     def close(self) -> None:

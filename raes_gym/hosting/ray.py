@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
-from raes_gym.evaluation.driver import Pool, Reply
+from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.payload import import_path, pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
@@ -124,14 +124,14 @@ class _Tasks:
     size: int
     task: Any
     arguments: tuple[Any, ...]
-    running: dict[Reply, Any]
+    running: dict[ShardFuture, Any]
 
-    def submit(self, attempt: Attempt) -> Reply:
+    def submit(self, attempt: Attempt) -> ShardFuture:
         reference = self.task.remote(attempt, *self.arguments)
-        reply: Reply = reference.future()
-        self.running[reply] = reference
-        reply.add_done_callback(self.running.pop)
-        return reply
+        future: ShardFuture = reference.future()
+        self.running[future] = reference
+        future.add_done_callback(self.running.pop)
+        return future
 
 
 def _work(attempt: Attempt, payload: bytes, threads: int, environment: dict[str, str]) -> bool | RaesGymError:

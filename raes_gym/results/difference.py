@@ -12,7 +12,7 @@ from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.results.table import Played
 from raes_gym.runs.reader import StoredRun
-from raes_gym.verification.soundness import sound_episode
+from raes_gym.verification.integrity import checked_episode
 
 _UNSET = "the default"
 
@@ -112,7 +112,7 @@ def _divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | No
     """How two episodes with different digests differ."""
     if episodes[0] is None or episodes[1] is None:
         return Divergence(episodes, None, "the other run has no such episode")
-    (our_part, first), (their_part, second) = sound_episode(a, episodes[0]), sound_episode(b, episodes[1])
+    (our_part, first), (their_part, second) = checked_episode(a, episodes[0]), checked_episode(b, episodes[1])
     whole = all(part.header.keep == "all" for part in (our_part, their_part))
     for step, (ours, theirs) in enumerate(zip(_steps(first), _steps(second), strict=False)):
         for what, left, right in zip(("actions", "observations", "rewards"), ours, theirs, strict=True):

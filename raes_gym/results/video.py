@@ -13,12 +13,13 @@ from tempfile import TemporaryDirectory
 import cloudpickle
 
 from raes_gym.core.errors import InputError, NoVideo, needs_extra
+from raes_gym.core.progress import progress
 from raes_gym.envs.source import EnvName
 from raes_gym.evaluation.payload import import_path, registrations
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
-from raes_gym.verification.soundness import sound_episode
+from raes_gym.verification.integrity import checked_episode
 
 # Chroma is stored for pairs of pixels, so the sides must be even.
 _EVEN = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
@@ -73,7 +74,7 @@ def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Tak
         import imageio_ffmpeg  # noqa: F401
     if not shots:
         return []
-    headers = [sound_episode(run, shot.episode)[0].header for shot in shots]
+    headers = [checked_episode(run, shot.episode)[0].header for shot in shots]
     backend = None
     if any(header.provenance.model_digest for header in headers):
         backend = opengl_backend(os.environ.get("MUJOCO_GL"))
@@ -86,7 +87,7 @@ def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Tak
         job = cloudpickle.dumps((run.store, shots, places, env, specs))
     except Exception as error:
         return [Take(f"The env cannot be handed to the process that draws it: {error}.")] * len(shots)
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, progress("Drawing"):
         log = Path(scratch, "takes.jsonl")
         log.touch()
         ended = subprocess.run(

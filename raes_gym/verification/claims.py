@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
+from raes_gym.core.progress import progress
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.core.wording import counted
 from raes_gym.envs.source import Env, EnvName
@@ -60,10 +61,8 @@ class Verification:
     def __str__(self) -> str:
         lines = []
         for name, claim in self.claims.items():
-            lines += [
-                f"{name:<12} {claim.status:<12} {claim.reason}",
-                *(f"  {each}" for each in claim.problems),
-            ]
+            lines.append(f"{name:<12} {claim.status:<12} {claim.reason}")
+            lines += [f"  {problem}" for problem in claim.problems]
         lines += [f"unsealed     {reason}" for reason in self.unsealed[:MOST_PROBLEMS]]
         return "\n".join(lines)
 
@@ -71,31 +70,30 @@ class Verification:
 
 
 def verify(
-    run: StoredRun,
-    *,
-    replay: bool = False,
-    env: Env | EnvName | None = None,
-    full: bool = False,
-    progress: Callable[[int], None] = lambda _: None,
+    run: StoredRun, *, replay: bool = False, env: Env | EnvName | None = None, full: bool = False
 ) -> Verification:
-    """`progress` is told of each episode replayed."""
     replay = replay or env is not None
-    integrity = _claim(integrity_problems(run), lambda: _integrity_reason(run))
+    with progress("Checking integrity"):
+        integrity = _claim(integrity_problems(run), lambda: _integrity_reason(run))
     unasked = Claim(Status.NOT_CHECKED, "not asked for; add --replay, or replay=True", asked=False)
     if integrity.status is Status.FAILED:
         damaged = Claim(Status.NOT_CHECKED, "the run is damaged")
         return Verification(integrity, damaged, damaged if replay else unasked, (), None)
-    replayed = _replay(run, env, progress) if replay else unasked
-    return Verification(integrity, _conformance(run, full), replayed, tuple(run.unsealed), run.digest)
+    replayed = unasked
+    if replay:
+        with progress("Replaying", len(run.episodes)) as advance:
+            replayed = _replay(run, env, advance)
+    with progress("Checking conformance"):
+        conformance = _conformance(run, full)
+    return Verification(integrity, conformance, replayed, tuple(run.unsealed), run.digest)
 
 
 def _claim(problems: Iterable[str], reason: Callable[[], str]) -> Claim:
     found = tuple(itertools.islice(problems, MOST_PROBLEMS))
     if not found:
         return Claim(Status.PASSED, reason())
-    return Claim(
-        Status.FAILED, counted(len(found), "problem") + " or more" * (len(found) == MOST_PROBLEMS), found
-    )
+    or_more = " or more" if len(found) == MOST_PROBLEMS else ""
+    return Claim(Status.FAILED, counted(len(found), "problem") + or_more, found)
 
 
 def _integrity_reason(run: StoredRun) -> str:
@@ -123,7 +121,7 @@ def _conformance(run: StoredRun, full: bool) -> Claim:
     )
 
 
-def _replay(run: StoredRun, env: Env | EnvName | None, progress: Callable[[int], None]) -> Claim:
+def _replay(run: StoredRun, env: Env | EnvName | None, advance: Callable[[int], None]) -> Claim:
     done = Counter[str]()
     skipped = Counter[str]()
 
@@ -143,13 +141,13 @@ def _replay(run: StoredRun, env: Env | EnvName | None, progress: Callable[[int],
                         skipped[str(error)] += 1
                     except Diverged as error:
                         yield str(error)
-                    progress(1)
+                    advance(1)
 
     claim = _claim(
         problems(),
         lambda: f"{counted(done['episode'], 'episode')}, {counted(done['step'], 'step')}, bit for bit",
     )
-    if claim.status is Status.PASSED and +skipped:
+    if claim.status is Status.PASSED and skipped.total():
         count = f"{skipped.total():,} of {counted(len(run.episodes), 'episode')}"
         claim = Claim(Status.NOT_CHECKED, f"{count} cannot be replayed. {' '.join(skipped)}")
     here = Provenance.here()

@@ -1,15 +1,18 @@
 """The integrity claim: every file is as sealed, every digest follows from the values, none is missing."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 
-from raes_gym.core.errors import DamagedRun
+from raes_gym.core.errors import DamagedRun, InputError, NotStored
 from raes_gym.core.model import Model
 from raes_gym.episodes.digest import Block, Tally, episode_digest
 from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS
 from raes_gym.evaluation.shards import trial_problems
 from raes_gym.runs import documents
@@ -27,6 +30,26 @@ _MOST_SLOTS = 2**20
 def integrity_problems(run: StoredRun) -> Iterator[str]:
     """Each problem names its place. Memory does not grow with the run."""
     return _surviving_damage(lambda: _run_problems(run))
+
+
+def require_integrity(run: StoredRun) -> None:
+    if problem := next(integrity_problems(run), None):
+        raise DamagedRun(f"{run.store} is damaged: {problem} Run `raes-gym verify` for the full list.")
+
+
+def checked_episode(run: StoredRun, index: int) -> tuple[Part, Episode]:
+    """One episode and its part, checked against its digests at a cost that does not grow with the run."""
+    try:
+        part, _ = run.episodes.locate(index)
+    except IndexError as error:
+        raise InputError(f"{error} Episodes count from 0.") from None
+    episode = run.episodes[index]
+    if part.header.keep == "actions":
+        part.check_file(OBSERVATIONS)  # the first observations have no digest of their own
+    for track in (OBSERVATIONS, ACTIONS):
+        with suppress(NotStored):
+            deque(episode.pieces(track), maxlen=0)  # a track is checked when it has been read to its end
+    return part, episode
 
 
 def _surviving_damage(check: Callable[[], Iterator[str]]) -> Iterator[str]:
@@ -52,11 +75,9 @@ def _run_problems(run: StoredRun) -> Iterator[str]:
         yield from _surviving_damage(lambda: _manifest_problems(run))
         expected |= {MANIFEST_KEY, *_attempt_keys(run, run.keys - expected)}
     else:
-        numbers = run.writer_numbers
-        lost = (
-            before + 1 for before, after in zip([-1, *numbers], numbers, strict=False) if after > before + 1
-        )
-        yield from (f"{documents.writer_key(number, '')} is missing." for number in lost)
+        for before, after in itertools.pairwise([-1, *run.writer_numbers]):
+            if after > before + 1:
+                yield f"{documents.writer_key(before + 1, '')} is missing."
     if whole:  # or else the files of a damaged part would be blamed too
         yield from (f"{key} is no part of this run." for key in sorted(run.keys - expected))
 
@@ -145,7 +166,8 @@ def _entry_problems(part: Part, entry: Entry, tracks: dict[str, _TrackCheck]) ->
         if count != rows:
             problem = f"has {count} {name} for {entry.steps} steps"
         elif found != stated and name != INFOS and not first_only:
-            problem = f"has other {name}{' or rewards' * (name == ACTIONS)} than its digest covers"
+            values = "actions or rewards" if name == ACTIONS else name
+            problem = f"has other {values} than its digest covers"
         elif name == ACTIONS and total != entry.total_reward and repr(total) != repr(entry.total_reward):
             problem = f"states a return of {entry.total_reward!r}, and its rewards add up to {total!r}"
         else:

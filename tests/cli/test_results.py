@@ -175,7 +175,7 @@ def test_mistakes_exit_2_with_a_remedy_and_leave_nothing(cli, line, said):
     ("line", "package", "module", "extra"),
     [
         ("report run --out a.html", "jinja2", "report.page", "report"),
-        ("export run --format minari --out out", "h5py", "minari_export", "minari"),
+        ("export run --format minari --out out", "h5py", "exports.minari_export", "minari"),
     ],
 )
 def test_a_missing_extra_is_named(cli, monkeypatch, line, package, module, extra):

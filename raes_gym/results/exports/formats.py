@@ -1,28 +1,31 @@
-"""Hands a sound run to one of the exporters, and publishes what it wrote whole or not at all."""
+"""Hands an undamaged run to one of the exporters, and publishes what it wrote whole or not at all."""
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from raes_gym.core.errors import InputError, NotStored, needs_extra
+from raes_gym.core.progress import progress
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_directory
 from raes_gym.runs.store import Location
-from raes_gym.verification.soundness import require_integrity
+from raes_gym.verification.integrity import require_integrity
 
-Format: TypeAlias = Literal["raes", "minari", "archetype"]
-View: TypeAlias = Literal["participant", "simulator"]
+ExportFormat: TypeAlias = Literal["raes", "minari", "archetype"]
+MinariView: TypeAlias = Literal["participant", "simulator"]
 _OPTIONS = {"raes": ("env",), "minari": ("view", "env"), "archetype": ("operation_id", "frames")}
 
 
-def export(run: StoredRun, out: Location, format: Format, **options: Any) -> list[str]:
+def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) -> list[str]:
     """`options` that are None are left to the exporter. Returns remarks for the user."""
     if format not in _OPTIONS:
         raise InputError(f"{format!r} is no export format. Choose one of {', '.join(_OPTIONS)}.")
     given = {name: value for name, value in options.items() if value is not None}
     if foreign := [name for name in given if name not in _OPTIONS[format]]:
         raise InputError(f"The {format} format has no option {foreign[0]}. Leave it out.")
+    if "view" in given and given["view"] not in get_args(MinariView):
+        raise InputError(f"The view {given['view']!r} is not one of {', '.join(get_args(MinariView))}.")
     target, remarks = local_target(out), []
     run = StoredRun(run.store)  # afresh, so that what is checked is what is read
-    with staged_directory(target) as directory:
+    with staged_directory(target) as directory, progress("Exporting"):
         require_integrity(run)
         if not len(run.episodes):
             raise InputError(f"{run.store} has no episodes to export.")

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import h5py  # noqa: F401  Minari loads it late, and its absence is to be reported with Minari's
 import minari
@@ -26,7 +26,6 @@ from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
-from raes_gym.results.exports.formats import View
 from raes_gym.results.table import Played, played_tasks
 from raes_gym.runs.reader import StoredRun
 from raes_gym.scenarios.key_paths import leaves
@@ -40,12 +39,10 @@ def export_minari(
     run: StoredRun,
     directory: Path,
     target: Path,
-    view: View = "participant",
+    view: str = "participant",
     env: Env | EnvName | None = None,
 ) -> list[str]:
     """`directory` will become `target`: the dataset itself if it is named as one, or else their root."""
-    if view not in get_args(View):
-        raise InputError(f"The view {view!r} is not one of {', '.join(get_args(View))}.")
     tasks = [each for each in played_tasks(run, ("steps",)) if each.column("steps").any()]
     if not tasks:
         raise InputError(f"No episode of {run.store} has a step, and Minari cannot hold one without.")

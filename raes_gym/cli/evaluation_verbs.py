@@ -1,0 +1,177 @@
+"""The verbs that play an evaluation: `run` and `serve`."""
+
+import contextlib
+import ipaddress
+import sys
+import time
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+import typer
+
+from raes_gym.cli.options import AsJson, EnvKwargs, parse_env_kwargs
+from raes_gym.cli.terminal import say, say_result
+from raes_gym.core.errors import IncompleteRun, InputError
+
+MaxSteps = Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")]
+FaultReturn = Annotated[float | None, typer.Option(help="The return that a faulted episode earns.")]
+KeepOption = Annotated[str, typer.Option(help="all, actions or digests.")]
+InfoKeys = Annotated[
+    list[str] | None, typer.Option("--info-key", help="An info value to record. May be repeated.")
+]
+
+# How long the server outlives the last episode, for a participant that lost the last reply and asks again.
+_LINGER_SECONDS = 1.5
+
+
+def run(
+    context: typer.Context,
+    envs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="ENV...",
+            help="Gymnasium ids, scenario files, module:function, suite files, mujoco-v5 or arm.",
+        ),
+    ],
+    policy: Annotated[
+        str | None, typer.Option(help="random, expert, module:name, file.py:name, or an SB3 .zip.")
+    ] = None,
+    episodes: Annotated[int | None, typer.Option(help="Of each task: 100, unless a suite file says.")] = None,
+    seed: Annotated[int, typer.Option(help="Fixes the seeds of all episodes.")] = 0,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="A directory or s3://bucket/prefix. Without it, no run is kept."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Shards played at once. By default, long jobs use all cores.")
+    ] = None,
+    on: Annotated[str, typer.Option(help="local, ray, ray:ADDRESS or modal.")] = "local",
+    max_steps: MaxSteps = None,
+    env_kwarg: EnvKwargs = None,
+    policy_id: Annotated[
+        str | None, typer.Option(help="Names this exact policy, so that a run can go on.")
+    ] = None,
+    vecnormalize: Annotated[
+        str | None, typer.Option(metavar="FILE", help="An SB3 model's normaliser, or 'none'.")
+    ] = None,
+    stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample an SB3 model's actions.")] = False,
+    fault_return: FaultReturn = None,
+    keep: KeepOption = "all",
+    info_keys: InfoKeys = None,
+    shard_size: Annotated[int | None, typer.Option(help="Episodes that are published together.")] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Vouch that a policy or env with no pinned identity is unchanged."),
+    ] = False,
+    retry_unknown: Annotated[
+        bool, typer.Option("--retry-unknown", help="Play shards again that started and have no result.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate a policy. The same command again finishes a run that was cut short."""
+    from raes_gym.api.evaluate import evaluate
+    from raes_gym.api.run import open_run
+    from raes_gym.envs.references import env_named
+    from raes_gym.evaluation.driver import STOPPED, what_remains
+
+    try:
+        # What a policy or env prints must not mix with the result.
+        with contextlib.redirect_stdout(sys.stderr):
+            named = [env_named(each) for each in envs]
+            participant = _policy(policy, vecnormalize, stochastic)
+            finished = evaluate(named, participant, out=out, workers=workers, on=on, **_options(context))
+    except (IncompleteRun, KeyboardInterrupt) as error:
+        incomplete = isinstance(error, IncompleteRun)
+        if out is None or not (incomplete or str(error) == STOPPED):
+            say(error if incomplete else "Stopped.", error=True)
+            raise typer.Exit(1) from None
+        finished = open_run(out)
+        if finished.unsealed:
+            say_result(finished.summary(), as_json)
+            say(error if incomplete else what_remains(finished), error=True)
+            raise typer.Exit(1) from None
+    say_result(finished.summary(), as_json)
+    if out is None:
+        say("This run is not kept. Give --out DIR to keep one.", error=True)
+
+
+def _options(context: typer.Context) -> dict[str, Any]:
+    """The options that `run` and `serve` hand to the library by name."""
+    from raes_gym.evaluation.options import options_among
+
+    given = context.params
+    parsed = {"env_kwargs": parse_env_kwargs(given["env_kwarg"]), "info_keys": given["info_keys"] or ()}
+    return options_among(given | parsed)
+
+
+def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any:
+    from raes_gym.evaluation.policies.sb3_policy import SB3Policy
+
+    if vecnormalize is None and not stochastic:
+        return name
+    if name is None or not name.lower().endswith(".zip"):
+        raise InputError("--vecnormalize and --stochastic go with an SB3 model. Give --policy MODEL.zip.")
+    return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, deterministic=not stochastic)
+
+
+def serve(
+    context: typer.Context,
+    env: Annotated[str, typer.Argument(help="A Gymnasium id, a scenario file or module:function.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A directory or s3://bucket/prefix.")],
+    episodes: int = 100,
+    seed: Annotated[int | None, typer.Option(help="By default a secret, which only the run holds.")] = None,
+    host: str = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 picks a free one.")] = 0,
+    token: Annotated[
+        str | None, typer.Option(envvar="RAES_GYM_TOKEN", help="By default a new one, which is printed.")
+    ] = None,
+    deadline: Annotated[float | None, typer.Option(help="Seconds allowed for each decision.")] = None,
+    max_body_bytes: Annotated[int, typer.Option(help="The largest request body.")] = 2**20,
+    max_steps: MaxSteps = None,
+    env_kwarg: EnvKwargs = None,
+    policy_id: Annotated[str | None, typer.Option(help="Names the participant in the run.")] = None,
+    fault_return: FaultReturn = None,
+    keep: KeepOption = "all",
+    info_keys: InfoKeys = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a run, for the same participant.")
+    ] = False,
+    retry_unknown: Annotated[
+        bool, typer.Option("--retry-unknown", help="Offer trials again that started and have no result.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Offer one evaluation over HTTP, to a participant outside this process. Ends when all is played."""
+    from raes_gym.api.run import open_run
+    from raes_gym.api.serve import serve
+    from raes_gym.envs.references import env_named
+    from raes_gym.evaluation.driver import what_remains
+
+    with serve(
+        env_named(env),
+        out=out,
+        host=host,
+        port=port,
+        token=token,
+        deadline=deadline,
+        max_body_bytes=max_body_bytes,
+        **_options(context),
+    ) as server:
+        try:
+            say(f"Serving {server.session.episodes} episode(s) at {server.url}", error=as_json)
+            if token is None:
+                say(f"Token: {server.token}", error=as_json)
+            if not ipaddress.ip_address(urlsplit(server.url).hostname or "").is_loopback:
+                say("This is plain HTTP. On a network that you do not trust, put TLS in front.", error=True)
+            sys.stdout.flush()
+            server.wait()
+            time.sleep(_LINGER_SECONDS)
+        except IncompleteRun:
+            time.sleep(_LINGER_SECONDS)
+        except KeyboardInterrupt:
+            say("Stopped.", error=True)
+    run = open_run(out)
+    say_result(run.summary(), as_json)
+    if run.unsealed:
+        say(what_remains(run), error=True)
+        raise typer.Exit(1)
