@@ -45,7 +45,7 @@ def show(
 ) -> None:
     """Print an evaluation's scores, a training run's curve, or one episode."""
     from raes_gym.api.run import open_run
-    from raes_gym.results.timeline import records_of, story_of
+    from raes_gym.results.timeline import describe_episode, records_of
     from raes_gym.verification.integrity import checked_episode
 
     if video is not None and episode is None:
@@ -58,7 +58,7 @@ def show(
     if as_json:
         say_json(records_of(chosen))
     else:
-        say(story_of(chosen))
+        say(describe_episode(chosen))
     if video is not None:
         path = run.video(episode, video, named_env(env), overwrite=overwrite)
         say(f"Wrote {path}", error=as_json)

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from raes_gym.core.errors import InputError
 from raes_gym.envs.mujoco.catalog import usable_cores
 from raes_gym.evaluation.driver import Pool, ShardFuture
-from raes_gym.evaluation.payload import pack
+from raes_gym.evaluation.job_transfer import pack
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 from raes_gym.hosting.processes import Processes

@@ -17,7 +17,7 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.evaluation.driver import ShardFuture
-from raes_gym.evaluation.payload import import_path, unpack, work_remotely
+from raes_gym.evaluation.job_transfer import import_path, unpack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 
 

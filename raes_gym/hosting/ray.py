@@ -11,7 +11,7 @@ from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
 from raes_gym.evaluation.driver import Pool, ShardFuture
-from raes_gym.evaluation.payload import import_path, pack, work_remotely
+from raes_gym.evaluation.job_transfer import import_path, pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
 

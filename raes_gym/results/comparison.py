@@ -8,7 +8,7 @@ import numpy as np
 
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted
-from raes_gym.results.difference import Divergence, first_difference, task_differences
+from raes_gym.results.difference import FirstDifference, first_difference, task_differences
 from raes_gym.results.intervals import (
     CONFIDENCE,
     Estimate,
@@ -18,9 +18,9 @@ from raes_gym.results.intervals import (
     mean_and_iqm,
 )
 from raes_gym.results.phrases import aligned, estimate_text, one_line, percent
-from raes_gym.results.scores import SUCCESS, Ranges, earned, normalised
-from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summary_of
-from raes_gym.results.table import Played, played_tasks
+from raes_gym.results.scores import SUCCESS, Ranges, normalised, task_scores
+from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summarise
+from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 
 
@@ -53,7 +53,7 @@ class Comparison:
     aggregate: Gain | None
     identical: bool
     should_be_identical: bool  # recordings, and evaluations of one pinned policy with one seed
-    first_difference: Divergence | None  # also for a policy that is known by its name alone
+    first_difference: FirstDifference | None  # also for a policy that is known by its name alone
     notes: tuple[str, ...]
 
     @property
@@ -82,7 +82,8 @@ class Comparison:
         if self.identical:
             yield "The runs are identical: their episodes have the same digests."
         if self.first_difference:
-            same = "should be identical, and " * (self.should_be_identical and self.a.kind == "evaluation")
+            unexpected = self.should_be_identical and self.a.kind == "evaluation"
+            same = "should be identical, and " if unexpected else ""
             yield f"The runs {same}first differ in {self.first_difference}."
         yield from (f"Note: {note}" for note in self.notes)
         for name, run in (("A", self.a), ("B", self.b)):
@@ -102,20 +103,18 @@ def gain_rows(gain: Gain, *, rate: bool = False) -> list[tuple[str, str]]:
 
 def _task_rows(task: TaskComparison) -> list[tuple[str, str]]:
     sides = ("A", task.a), ("B", task.b)
-    rows = [
-        (
-            f"return of {name}",
-            estimate_text(each.mean_return) if each.mean_return else f"no score: {each.no_score}.",
-        )
-        for name, each in sides
-    ]
-    rows += gain_rows(task.returns) if task.returns else []
-    rows += [
-        (f"success of {name}", estimate_text(each.success_rate, rate=True))
-        for name, each in sides
-        if each.success_rate
-    ]
-    return rows + (gain_rows(task.success, rate=True) if task.success else [])
+    rows = []
+    for name, each in sides:
+        score = estimate_text(each.mean_return) if each.mean_return else f"no score: {each.no_score}."
+        rows.append((f"return of {name}", score))
+    if task.returns:
+        rows += gain_rows(task.returns)
+    for name, each in sides:
+        if each.success_rate:
+            rows.append((f"success of {name}", estimate_text(each.success_rate, rate=True)))
+    if task.success:
+        rows += gain_rows(task.success, rate=True)
+    return rows
 
 
 def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comparison:
@@ -125,31 +124,30 @@ def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comp
             f"{(b if a.request else a).store} is a recording, whose episodes were not planned, so it has no "
             "score to set against an evaluation's. Evaluate its policy with `raes-gym run`."
         )
-    ours, theirs = (played_tasks(run, (*COLUMNS, "seed", "digest")) for run in (a, b))
-    summaries = summary_of(a, ours, normalise), summary_of(b, theirs, normalise)
+    ours, theirs = (task_tables(run, (*COLUMNS, "seed", "digest")) for run in (a, b))
+    summaries = summarise(a, normalise, ours), summarise(b, normalise, theirs)
     order = _matching(ours, theirs)
     theirs = [theirs[number] for number in order]
     paired = bool(a.request and b.request and a.request.seed == b.request.seed)
     scores = [
-        [earned(each, run.fault_return) for each in tasks]
+        [task_scores(each, run.fault_return) for each in tasks]
         for tasks, run in zip((ours, theirs), summaries, strict=True)
     ]
     tasks = []
-    for played, summary, number, first, second in zip(ours, summaries[0].tasks, order, *scores, strict=True):
+    for table, summary, number, first, second in zip(ours, summaries[0].tasks, order, *scores, strict=True):
         other = summaries[1].tasks[number]
         if summary.faults and other.faults and len({run.fault_return for run in summaries} - {None}) > 1:
             worth = " against ".join(str(run.fault_return) for run in summaries)
-            raise _refusal(f"{played.label}: both have faults, and fault_return is {worth}")
+            raise _refusal(f"{table.label}: both have faults, and fault_return is {worth}")
         gains = (
             _gain([first.returns], [second.returns], paired, rate=False),
             _gain([first.successes], [second.successes], paired, rate=True),
         )
-        tasks.append(TaskComparison(played.label, summary, other, *gains))
+        tasks.append(TaskComparison(table.label, summary, other, *gains))
     name, aggregate = None, None
     if summaries[0].aggregate and summaries[1].aggregate:
-        (name, first_values), (other_name, second_values) = (
-            normalised(ours, each, normalise) for each in scores
-        )
+        name, first_values = normalised(ours, scores[0], normalise)
+        other_name, second_values = normalised(ours, scores[1], normalise)
         if first_values and second_values and name == other_name:
             aggregate = _gain(first_values, second_values, paired, rate=name == SUCCESS)
     return Comparison(
@@ -169,7 +167,7 @@ def _refusal(difference: str) -> InputError:
     return InputError(f"These runs cannot be compared. {difference}. Run both on the same task and bounds.")
 
 
-def _matching(ours: Sequence[Played], theirs: Sequence[Played]) -> list[int]:
+def _matching(ours: Sequence[TaskTable], theirs: Sequence[TaskTable]) -> list[int]:
     """For each of `ours`, the number of the same task in `theirs`."""
     labels = [[each.label for each in tasks] for tasks in (ours, theirs)]
     if len(ours) == len(theirs) == 1:
@@ -214,7 +212,11 @@ def _alike(a: StoredRun, b: StoredRun) -> bool:
 
 
 def _notes(
-    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played], summaries: Sequence[Summary]
+    a: StoredRun,
+    b: StoredRun,
+    ours: Sequence[TaskTable],
+    theirs: Sequence[TaskTable],
+    summaries: Sequence[Summary],
 ) -> Iterator[str]:
     for name, summary in zip("AB", summaries, strict=True):
         yield from (f"{name}: {note}" for note in summary.notes)

@@ -1,4 +1,4 @@
-"""Where two runs differ: in what they played, or in the first episode and step."""
+"""Where two runs differ: in their tasks, or in the first episode and step."""
 
 import itertools
 from collections import Counter
@@ -10,7 +10,7 @@ from raes_gym.core.codec import REWARD
 from raes_gym.core.errors import NotStored
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
-from raes_gym.results.table import Played
+from raes_gym.results.table import TaskTable
 from raes_gym.runs.reader import StoredRun
 from raes_gym.verification.integrity import checked_episode
 
@@ -18,7 +18,7 @@ _UNSET = "the default"
 
 
 @dataclass(frozen=True)
-class Divergence:
+class FirstDifference:
     """The first difference between runs that should be identical."""
 
     episodes: tuple[int | None, int | None]  # its index in each run; None in a run that has no such episode
@@ -29,10 +29,11 @@ class Divergence:
         a, b = self.episodes
         named = [f"episode {index} of {name}" for name, index in (("A", a), ("B", b)) if index is not None]
         step = {None: "", 0: ", at reset"}.get(self.step, f", step {self.step}")
-        return f"{f'episode {a}' if a == b else ' and '.join(named)}{step}: {self.what}"
+        place = f"episode {a}" if a == b else " and ".join(named)
+        return f"{place}{step}: {self.what}"
 
 
-def task_differences(ours: Played, theirs: Played) -> list[str]:
+def task_differences(ours: TaskTable, theirs: TaskTable) -> list[str]:
     """What makes two tasks different problems, each as "name: A's against B's"."""
     a, b = ours.task, theirs.task
     first, second = _facts(a, ours.max_steps), _facts(b, theirs.max_steps)
@@ -70,8 +71,8 @@ def _facts(task: Task, max_steps: int | None) -> dict[str, Any]:
 
 
 def first_difference(
-    a: StoredRun, b: StoredRun, ours: Sequence[Played], theirs: Sequence[Played]
-) -> Divergence | None:
+    a: StoredRun, b: StoredRun, ours: Sequence[TaskTable], theirs: Sequence[TaskTable]
+) -> FirstDifference | None:
     """Among the trials that both evaluations have, or among all episodes of two recordings."""
     for first, second in zip(ours, theirs, strict=True):
         if a.request:
@@ -84,47 +85,49 @@ def first_difference(
             )
         for (index, digest), (other_index, other_digest) in pairs:
             if digest != other_digest:
-                return _divergence(a, b, (index, other_index))
+                return _how_they_differ(a, b, (index, other_index))
     return None
 
 
-def _digests(played: Played) -> Iterator[tuple[int, str]]:
-    return zip(played.column("episode").tolist(), played.rows["digest"].to_pylist(), strict=True)
+def _digests(table: TaskTable) -> Iterator[tuple[int, str]]:
+    return zip(table.column("episode").tolist(), table.rows["digest"].to_pylist(), strict=True)
 
 
-def _unmatched(played: Played, other: Played) -> Iterator[tuple[int, str]]:
+def _unmatched(table: TaskTable, other: TaskTable) -> Iterator[tuple[int, str]]:
     """The episodes of writers that have no twin in the other run. Writers race for their numbers."""
     twins = Counter(tuple(digest for _, digest in rows) for rows in _by_writer(other))
-    for rows in _by_writer(played):
+    for rows in _by_writer(table):
         digests = tuple(digest for _, digest in rows)
         twins[digests] -= 1
         if twins[digests] < 0:
             yield from rows
 
 
-def _by_writer(played: Played) -> Iterator[list[tuple[int, str]]]:
-    rows = _digests(played)
-    for part in played.parts:
+def _by_writer(table: TaskTable) -> Iterator[list[tuple[int, str]]]:
+    rows = _digests(table)
+    for part in table.parts:
         yield list(itertools.islice(rows, part.episode_count))
 
 
-def _divergence(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> Divergence:
+def _how_they_differ(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> FirstDifference:
     """How two episodes with different digests differ."""
     if episodes[0] is None or episodes[1] is None:
-        return Divergence(episodes, None, "the other run has no such episode")
+        return FirstDifference(episodes, None, "the other run has no such episode")
     (our_part, first), (their_part, second) = checked_episode(a, episodes[0]), checked_episode(b, episodes[1])
     whole = all(part.header.keep == "all" for part in (our_part, their_part))
     for step, (ours, theirs) in enumerate(zip(_steps(first), _steps(second), strict=False)):
         for what, left, right in zip(("actions", "observations", "rewards"), ours, theirs, strict=True):
             if left is not None and right is not None and left != right:
                 caveat = "" if whole or step < 2 else "; observations were not kept, and may differ earlier"
-                return Divergence(episodes, step, f"the {what} differ{caveat}")
+                return FirstDifference(episodes, step, f"the {what} differ{caveat}")
     same_actions = first.entry.actions_digest == second.entry.actions_digest
     if whole or (same_actions and first.entry.observations_digest == second.entry.observations_digest):
         endings = f"A's {_ended(first)}, and B's {_ended(second)}"
-        return Divergence(episodes, min(first.steps, second.steps), endings)
+        return FirstDifference(episodes, min(first.steps, second.steps), endings)
     what = "observations" if same_actions else "values"
-    return Divergence(episodes, None, f"the {what} differ; to find the step, record both with keep='all'")
+    return FirstDifference(
+        episodes, None, f"the {what} differ; to find the step, record both with keep='all'"
+    )
 
 
 def _ended(episode: Episode) -> str:
@@ -135,7 +138,7 @@ def _ended(episode: Episode) -> str:
 def _steps(episode: Episode) -> Iterator[tuple[bytes, bytes | None, bytes]]:
     """Each row's action, observation and reward, as far as they were kept."""
     observations = _rows(episode, OBSERVATIONS)
-    if (reset := next(observations, None)) is None:
+    if episode.entry.reset_failed or (reset := next(observations, None)) is None:
         return
     yield b"", reset, b""
     split = -episode.task.codecs[ACTIONS].row[REWARD].itemsize

@@ -1,4 +1,7 @@
-"""What an evaluation's episodes earn. Scores count every planned episode, and crashing never pays."""
+"""An evaluation's scores, and a training run's curve.
+
+Scores count every planned episode, and crashing never pays.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,19 +10,22 @@ from typing import TypeAlias
 import gymnasium as gym
 import numpy as np
 
+from raes_gym.core.endings import Ending
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted
 from raes_gym.results.intervals import Estimate, Floats, allowing_the_unseen, mean_and_iqm
-from raes_gym.results.table import Played
+from raes_gym.results.table import TaskTable
 
 # For each task's label, the returns that count as 0 and as 1.
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 SUCCESS = "success"  # the normalisation of a suite whose tasks all report it
 LARGEST_RETURN = 1e150  # sums and squares of larger ones overflow
+_CURVE_POINTS = 100
+_CUT_SHORT = [Ending.INTERRUPTED.value, Ending.RESET.value]
 
 
 @dataclass(frozen=True)
-class Earned:
+class TaskScores:
     """A value for each planned episode of one task, in the order of trials; None where there is no score."""
 
     returns: Floats | None
@@ -36,45 +42,45 @@ class Aggregate:
     iqm: Estimate | None  # None for successes, which are all 0 or 1
 
 
-def earned(played: Played, fault_return: float | None) -> Earned:
-    count, planned = len(played.rows), played.planned
+def task_scores(table: TaskTable, fault_return: float | None) -> TaskScores:
+    count, planned = len(table.rows), table.planned
     if planned is None:
-        return Earned(None, None, "a recording is a training run, whose episodes were not planned")
+        return TaskScores(None, None, "a recording is a training run, whose episodes were not planned")
     if count != planned:
-        return Earned(None, None, f"{count:,} of {counted(planned, 'planned episode')} have a result")
+        return TaskScores(None, None, f"{count:,} of {counted(planned, 'planned episode')} have a result")
     if not count:
-        return Earned(None, None, "no episodes were planned")
-    faults, returns, successes = played.column("fault"), played.column("total_reward"), successes_of(played)
+        return TaskScores(None, None, "no episodes were planned")
+    faults, returns, successes = table.column("fault"), table.column("total_reward"), successes_of(table)
     if fault_return is not None:
         returns = np.where(faults, fault_return, returns)
     elif faults.any():
-        return Earned(
+        return TaskScores(
             None,
             successes,
             f"{counted(faults.sum(), 'episode')} ended in a fault, and a partial return could flatter. "
             "Mend the cause, or state what a fault earns with fault_return= or --fault-return",
         )
     if unusable := int((~usable(returns)).sum()):
-        return Earned(
+        return TaskScores(
             None, successes, f"{counted(unusable, 'return')} NaN, infinite or beyond {LARGEST_RETURN:g}"
         )
-    return Earned(returns, successes, None)
+    return TaskScores(returns, successes, None)
 
 
 def usable(returns: Floats) -> np.typing.NDArray[np.bool_]:
     return np.abs(returns) < LARGEST_RETURN
 
 
-def successes_of(played: Played) -> Floats | None:
+def successes_of(table: TaskTable) -> Floats | None:
     """A fault is a failure, and so is an episode that says nothing where others do."""
-    said = played.rows["success"]
+    said = table.rows["success"]
     if said.null_count == len(said):
         return None
-    return np.asarray(said.fill_null(False).to_numpy() & ~played.column("fault"), np.float64)
+    return np.asarray(said.fill_null(False).to_numpy() & ~table.column("fault"), np.float64)
 
 
 def normalised(
-    tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges | None
+    tasks: Sequence[TaskTable], scores: Sequence[TaskScores], ranges: Ranges | None
 ) -> tuple[str, list[Floats] | None]:
     """How a suite's episodes are put on one scale, and their values on it; None if a task has no score."""
     if ranges:
@@ -97,7 +103,9 @@ def normalised(
     return name, values if len(values) == len(tasks) else None
 
 
-def aggregate(tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges | None) -> Aggregate | None:
+def aggregate(
+    tasks: Sequence[TaskTable], scores: Sequence[TaskScores], ranges: Ranges | None
+) -> Aggregate | None:
     """None for a recording, for a single task without `ranges`, and where a task has no score."""
     if not tasks or tasks[0].planned is None or (len(tasks) == 1 and not ranges):
         return None
@@ -110,9 +118,9 @@ def aggregate(tasks: Sequence[Played], scores: Sequence[Earned], ranges: Ranges 
     return Aggregate(name, mean, iqm)
 
 
-def _threshold(played: Played) -> float:
+def _threshold(table: TaskTable) -> float:
     """The registered return that solves a task; 0 if there is none to divide by."""
-    env = played.task.env
+    env = table.task.env
     spec = gym.registry.get(env.name) if env.registered else None
     if spec is None or any(layer.alters_rewards for layer in env.wrappers):
         return 0
@@ -127,3 +135,37 @@ def _checked(ranges: Ranges, labels: Sequence[str]) -> Ranges:
         if np.shape(pair) != (2,) or not 1 / LARGEST_RETURN < pair[1] - pair[0] < LARGEST_RETURN:
             raise InputError(f"The range of {label} must be two finite returns, the lower first, not {pair}.")
     return {label: ranges[label] for label in labels}
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """Episodes that ended one after another."""
+
+    steps: int  # of all episodes of the task that had ended by the last of these
+    episodes: int
+    mean_return: float
+    lower_quartile: float
+    upper_quartile: float
+    success_rate: float | None
+
+
+def whole_episodes(table: TaskTable) -> np.typing.NDArray[np.bool_]:
+    """Which rows have a telling return: no fault, and not cut short by `reset()` or `close()`."""
+    cut_short = np.isin(table.column("ending"), _CUT_SHORT)
+    whole: np.typing.NDArray[np.bool_] = ~(cut_short | table.column("fault"))
+    return whole & usable(table.column("total_reward"))
+
+
+def curve_of(table: TaskTable) -> tuple[CurvePoint, ...]:
+    """The whole episodes of all writers in the order of ending, in equal groups."""
+    order = table.column("ended_at").argsort(kind="stable")
+    whole = whole_episodes(table)[order]
+    rows, steps = order[whole], table.column("steps")[order].cumsum()[whole]
+    returns, successes = table.column("total_reward"), successes_of(table)
+    points = []
+    for group in np.array_split(np.arange(len(rows)), min(_CURVE_POINTS, len(rows))) if len(rows) else ():
+        chosen = returns[rows[group]]
+        lower, upper = np.quantile(chosen, [0.25, 0.75]).tolist()
+        rate = None if successes is None else float(successes[rows[group]].mean())
+        points.append(CurvePoint(int(steps[group[-1]]), len(group), float(chosen.mean()), lower, upper, rate))
+    return tuple(points)

@@ -1,6 +1,6 @@
 """A run in a few numbers: an evaluation's scores, or a training run's curve."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -9,13 +9,19 @@ import pyarrow as pa
 
 from raes_gym.core.endings import Ending
 from raes_gym.core.errors import DamagedRun
-from raes_gym.core.wording import counted
-from raes_gym.results.curve import Point, curve_of
+from raes_gym.core.wording import counted, listed
 from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, mean_and_iqm, wilson
-from raes_gym.results.notes import notes_on
 from raes_gym.results.phrases import aligned, brief, estimate_text, number, one_line, percent
-from raes_gym.results.scores import Aggregate, Earned, Ranges, aggregate, earned
-from raes_gym.results.table import USED, Played, played_tasks
+from raes_gym.results.scores import (
+    Aggregate,
+    CurvePoint,
+    Ranges,
+    TaskScores,
+    aggregate,
+    curve_of,
+    task_scores,
+)
+from raes_gym.results.table import USED, TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import TemporaryStore
 
@@ -64,7 +70,7 @@ class TaskSummary:
     lengths: Lengths | None
     endings: dict[str, int]
     budgets: dict[str, BudgetUse]
-    curve: tuple[Point, ...]
+    curve: tuple[CurvePoint, ...]
 
 
 @dataclass(frozen=True)
@@ -135,16 +141,13 @@ def aggregate_rows(whole: Aggregate) -> list[tuple[str, str]]:
     return rows + ([("IQM", estimate_text(whole.iqm))] if whole.iqm else [])
 
 
-def summarise(run: StoredRun, normalise: Ranges | None = None) -> Summary:
-    return summary_of(run, played_tasks(run, COLUMNS), normalise)
-
-
-def summary_of(run: StoredRun, tasks: Sequence[Played], normalise: Ranges | None) -> Summary:
-    request = run.request
+def summarise(run: StoredRun, normalise: Ranges | None = None, tasks: Sequence[TaskTable] = ()) -> Summary:
+    """`tasks` are the run's tables with at least `COLUMNS`, if the caller has read them already."""
+    request, tasks = run.request, tasks or task_tables(run, COLUMNS)
     if run.manifest and run.manifest.digest != run.digest:
         raise DamagedRun(f"{run.store} holds other episodes than its manifest seals. Run `raes-gym verify`.")
     fault_return = request.fault_return if request else None
-    scores = [earned(each, fault_return) for each in tasks]
+    scores = [task_scores(each, fault_return) for each in tasks]
     summaries = tuple(map(_task_summary, tasks, scores))
     return Summary(
         location=None if isinstance(run.store, TemporaryStore) else str(run.store),
@@ -156,45 +159,45 @@ def summary_of(run: StoredRun, tasks: Sequence[Played], normalise: Ranges | None
         tasks=summaries,
         aggregate=aggregate(tasks, scores, normalise),
         method=METHOD if any(each.mean_return or each.success_rate for each in summaries) else None,
-        notes=tuple(notes_on(run, tasks)),
+        notes=tuple(_notes(run, tasks)),
         incomplete=tuple(run.unsealed),
     )
 
 
-def _task_summary(played: Played, score: Earned) -> TaskSummary:
-    steps, successes = played.column("steps"), score.successes
+def _task_summary(table: TaskTable, score: TaskScores) -> TaskSummary:
+    steps, successes = table.column("steps"), score.successes
     mean, iqm = (None, None) if score.returns is None else mean_and_iqm([score.returns])
-    endings = _counts(played.rows["ending"])
+    endings, lengths = _counts(table.rows["ending"]), None
+    if len(steps):
+        lengths = Lengths(float(steps.mean()), float(np.median(steps)), int(steps.min()), int(steps.max()))
     return TaskSummary(
-        task=played.label,
+        task=table.label,
         episodes=len(steps),
         steps=int(steps.sum()),
         mean_return=mean,
         iqm_return=iqm,
         success_rate=None if successes is None else wilson(int(successes.sum()), len(successes)),
         no_score=score.no_score,
-        faults=int(played.column("fault").sum()),
-        first_fault=_first_fault(played),
-        lengths=Lengths(float(steps.mean()), float(np.median(steps)), int(steps.min()), int(steps.max()))
-        if len(steps)
-        else None,
+        faults=int(table.column("fault").sum()),
+        first_fault=_first_fault(table),
+        lengths=lengths,
         endings={ending.value: endings[ending] for ending in Ending if ending in endings},
-        budgets=_budgets(played),
-        curve=curve_of(played) if played.planned is None else (),
+        budgets=_budgets(table),
+        curve=curve_of(table) if table.planned is None else (),
     )
 
 
-def _first_fault(played: Played) -> str | None:
-    for row in played.rows.take(np.flatnonzero(played.column("fault"))[:1]).to_pylist():
+def _first_fault(table: TaskTable) -> str | None:
+    for row in table.rows.take(np.flatnonzero(table.column("fault"))[:1]).to_pylist():
         cause = row["detail"] or (row["budget"] and f"it would have overspent {row['budget']}")
         return f"episode {row['episode']}, {row['ending']}" + (f": {brief(cause)}" if cause else "")
     return None
 
 
-def _budgets(played: Played) -> dict[str, BudgetUse]:
-    ended, uses = _counts(played.rows["budget"]), {}
-    for name, limit in (played.task.bounds.limits if played.task.bounds else {}).items():
-        if len(used := played.rows[USED + name].drop_null().to_numpy()):
+def _budgets(table: TaskTable) -> dict[str, BudgetUse]:
+    ended, uses = _counts(table.rows["budget"]), {}
+    for name, limit in (table.task.bounds.limits if table.task.bounds else {}).items():
+        if len(used := table.rows[USED + name].drop_null().to_numpy()):
             uses[name] = BudgetUse(limit, float(used.mean()), float(used.max()), ended.get(name, 0))
     return uses
 
@@ -203,22 +206,59 @@ def _counts(column: pa.ChunkedArray) -> dict[str, int]:
     return {each["values"]: each["counts"] for each in column.value_counts().to_pylist()}
 
 
-def _curve_lines(curve: Sequence[Point]) -> list[str]:
+def _curve_lines(curve: Sequence[CurvePoint]) -> list[str]:
     if not curve:
         return []
     splits = np.array_split(np.arange(len(curve)), min(_CURVE_LINES, len(curve)))
     groups = [[curve[index] for index in split] for split in splits]
 
-    def mean(group: list[Point], name: str) -> float:
+    def mean(group: list[CurvePoint], name: str) -> float:
         return float(np.average([getattr(each, name) for each in group], weights=[p.episodes for p in group]))
 
     means = [mean(group, "mean_return") for group in groups]
     least, most = min(0, *means), max(means)
     rates = curve[0].success_rate is not None
-    rows = [["by step", "episodes", *["success"] * rates, "mean return", ""]]
+    rows = [["by step", "episodes", *(["success"] if rates else []), "mean return", ""]]
     for group, value in zip(groups, means, strict=True):
         bar = "#" * (1 + round((_BAR_WIDTH - 1) * (value - least) / (most - least or 1)))
         counts = f"{group[-1].steps:,}", f"{sum(each.episodes for each in group):,}"
         rate = [percent(mean(group, "success_rate"))] if rates else []
         rows.append([*counts, *rate, number(value, max(most, -least)), bar])
     return ["", *aligned(rows, right=True)]
+
+
+def _notes(run: StoredRun, tasks: Sequence[TaskTable]) -> Iterator[str]:
+    """What a reader should know before trusting a run's numbers."""
+    for table in tasks:
+        wrappers = table.task.env.wrappers
+        if names := ", ".join(layer.name for layer in wrappers if layer.alters_rewards):
+            yield f"{table.label}: rewards were recorded after {names}, so returns are not the env's own."
+        if names := ", ".join(layer.name for layer in wrappers if layer.keeps_state):
+            yield f"{table.label}: {names} kept state across episodes, so each depends on those before it."
+        cut = int((table.column("ending") == Ending.RESET.value).sum())
+        if cut and cut * 2 >= len(table.rows):
+            yield (
+                f"{table.label}: reset() cut {counted(cut, 'episode')} short, which the curve leaves out. "
+                "If a time limit or another wrapper ends them, put it beneath the recorder."
+            )
+        if len({part.header.provenance.model_digest for part in table.parts}) > 1:
+            yield f"{table.label}: episodes were played on different compiled MuJoCo models."
+    for name, values in platforms_of(run).items():
+        if len(values) > 1 and name != "engine":  # the tasks of a suite may each take their own
+            yield f"The episodes differ in {name}: {' and '.join(values)}."
+    if manifest := run.manifest:
+        if retried := manifest.retried:
+            shards = counted(len(retried), "shard")
+            yield f"{shards} retried after an attempt without a result: {listed(retried)}."
+        if manifest.vouched:
+            yield "The run was resumed with a policy or env that was vouched for, and could not be checked."
+
+
+def platforms_of(run: StoredRun) -> dict[str, list[str]]:
+    """Every value that the engine, a fact of the platform or a version has in some part of the run."""
+    found: dict[str, set[str]] = {}
+    for part in run.parts:
+        origin = part.header.provenance
+        for name, value in {"engine": origin.engine, **origin.platform, **origin.versions}.items():
+            found.setdefault(name, set()).add(value)
+    return {name: sorted(values) for name, values in found.items()}

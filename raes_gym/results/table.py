@@ -24,7 +24,7 @@ _AS_STORED = ("trial", "seed", "steps", "total_reward", "success", "ending", "te
 
 
 @dataclass(frozen=True)
-class Played:
+class TaskTable:
     """One task of a run, with the rows of its episodes."""
 
     label: str  # its name, numbered where tasks share one
@@ -40,11 +40,11 @@ class Played:
 
 def episode_table(run: StoredRun) -> pa.Table:
     """Row k is `run.episodes[k]`."""
-    tables = [each.rows for each in played_tasks(run)] or [_rows(EPISODE_SCHEMA.empty_table(), 0, "", None)]
+    tables = [each.rows for each in task_tables(run)] or [_rows(EPISODE_SCHEMA.empty_table(), 0, "", None)]
     return pa.concat_tables(tables, promote_options="default").sort_by("episode")
 
 
-def played_tasks(run: StoredRun, columns: Sequence[str] | None = None) -> list[Played]:
+def task_tables(run: StoredRun, columns: Sequence[str] | None = None) -> list[TaskTable]:
     """Reads the episode tables piece by piece. With `columns`, only these and the budgets' are kept."""
     _refuse_lost_parts(run)
     tasks = [each.task for each in run.request.tasks] if run.request else []
@@ -62,12 +62,16 @@ def played_tasks(run: StoredRun, columns: Sequence[str] | None = None) -> list[P
     for part in run.parts:
         number = part.shard.task if part.shard else tasks.index(part.header.task)
         parts[number].append(part)
-        for piece in _gathered(part.batches()):
+        for piece in _combined(part.batches()):
             pieces[number].append(_rows(piece, first, labels[number], tasks[number], columns))
             first += len(piece)
-    planned = [each.episodes for each in run.request.tasks] if run.request else [None] * len(tasks)
-    limits = [each.max_steps for each in run.request.tasks] if run.request else [None] * len(tasks)
-    return list(map(Played, labels, tasks, planned, limits, parts, map(pa.concat_tables, pieces)))
+    tables = []
+    for number, task in enumerate(tasks):
+        planned = run.request.tasks[number] if run.request else None
+        episodes, max_steps = (planned.episodes, planned.max_steps) if planned else (None, None)
+        rows = pa.concat_tables(pieces[number])
+        tables.append(TaskTable(labels[number], task, episodes, max_steps, parts[number], rows))
+    return tables
 
 
 def _refuse_lost_parts(run: StoredRun) -> None:
@@ -89,7 +93,7 @@ def _labels(tasks: Sequence[Task]) -> list[str]:
     return labels
 
 
-def _gathered(batches: Iterator[pa.RecordBatch], rows: int = 2**14) -> Iterator[pa.Table]:
+def _combined(batches: Iterator[pa.RecordBatch], rows: int = 2**14) -> Iterator[pa.Table]:
     """A slow recording writes a batch for each episode, and work on columns pays only for many at once."""
     held: list[pa.RecordBatch] = []
     count = 0

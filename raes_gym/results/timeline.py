@@ -25,7 +25,7 @@ _MOST_VALUES = 6
 
 
 @dataclass(frozen=True)
-class Sight:
+class ChannelDescription:
     """One channel of the scenario."""
 
     name: str
@@ -35,17 +35,17 @@ class Sight:
 
 
 @dataclass(frozen=True)
-class Story:
+class EpisodeDescription:
     episode_id: str
     facts: list[tuple[str, str]]
     timeline: list[tuple[str, str]]  # RAES's name for each event, and what it says
-    sights: list[Sight]
+    channels: list[ChannelDescription]
     otherwise: str  # what holds for values in no channel
 
     def __str__(self) -> str:
         view = [
             ("sees" if each.shown else "withheld", each.name, each.source, each.at_reset)
-            for each in self.sights
+            for each in self.channels
         ]
         return "\n".join([
             one_line(f"Episode {self.episode_id}"), *aligned(self.facts),
@@ -54,30 +54,27 @@ class Story:
         ])  # fmt: skip
 
 
-def story_of(episode: Episode) -> Story:
-    bounded = episode.task.bounds is not None
-    return Story(
-        episode.episode_id,
-        list(_facts(episode)),
-        list(_timeline(episode)),
-        list(_sights(episode)),
-        "Whatever no channel shows was withheld."
-        if bounded
-        else "No scenario bounded it: nothing was withheld.",
-    )
+def describe_episode(episode: Episode) -> EpisodeDescription:
+    facts, timeline = list(_facts(episode)), list(_timeline(episode))
+    if episode.entry.reset_failed:
+        channels, otherwise = [], "Its reset failed, so nothing was observed."
+    elif episode.task.bounds:
+        channels, otherwise = list(_channels(episode)), "Whatever no channel shows was withheld."
+    else:
+        channels, otherwise = list(_channels(episode)), "No scenario bounded it: nothing was withheld."
+    return EpisodeDescription(episode.episode_id, facts, timeline, channels, otherwise)
 
 
 def records_of(episode: Episode) -> dict[str, Any]:
-    """The episode's RAES records as JSON. Those that need values that the run did not keep are None."""
+    """The episode's RAES records as JSON. One that it lacks, or that needs values not kept, is None."""
     closure = episode.closure
     surface = view = behavior = None
     try:
         if _has_a_decision(episode):
-            surface, view = (
-                each.model_dump(mode="json")
-                for each in (episode.decision_surface(0), episode.context_view(0))
-            )
-        behavior = [*itertools.chain(*episode.snapshot().participant_behavior_history.values())]
+            surface = episode.decision_surface(0).model_dump(mode="json")
+            view = episode.context_view(0).model_dump(mode="json")
+        histories = episode.snapshot().participant_behavior_history.values() if episode.steps else []
+        behavior = list(itertools.chain.from_iterable(histories))
     except NotStored:
         pass
     finite = np.isfinite(episode.total_reward)
@@ -124,10 +121,8 @@ def _lifecycle(episode: Episode) -> list[dict[str, Any]]:
 def _timeline(episode: Episode) -> Iterator[tuple[str, str]]:
     opening, running, *endings = _lifecycle(episode)
     before = opening["details"].get("previous_episode_id")
-    yield (
-        opening["event_type"],
-        f"sequence number {opening['sequence_number']}" + f", after {before}" * bool(before),
-    )
+    after = f", after {before}" if before else ""
+    yield opening["event_type"], f"sequence number {opening['sequence_number']}{after}"
     yield running["event_type"], running["participant_address"]
     try:
         yield from _decisions(episode)
@@ -142,7 +137,7 @@ def _timeline(episode: Episode) -> Iterator[tuple[str, str]]:
 
 
 def _has_a_decision(episode: Episode) -> bool:
-    return episode.steps > 0 or not episode.outcome.by_step
+    return not episode.entry.reset_failed and (episode.steps > 0 or not episode.outcome.by_step)
 
 
 def _decisions(episode: Episode) -> Iterator[tuple[str, str]]:
@@ -165,11 +160,11 @@ def _decisions(episode: Episode) -> Iterator[tuple[str, str]]:
 def _step(episode: Episode, step: int, turn: Turn) -> tuple[str, str]:
     contract, arguments = episode.task.rules.selection(turn.action)
     given = ", ".join(_values(value) for value in arguments.values())
-    action = contract.removeprefix(CONTRACT_PREFIX) + f"({brief(given)})" * bool(given)
+    action = contract.removeprefix(CONTRACT_PREFIX) + (f"({brief(given)})" if given else "")
     return f"step {step:,}", f"{action}; state {_short(episode.task.records.digest(turn))}"
 
 
-def _sights(episode: Episode) -> Iterator[Sight]:
+def _channels(episode: Episode) -> Iterator[ChannelDescription]:
     scenario = episode.task.rules.scenario
     try:
         resets = [next(episode.values(OBSERVATIONS))]
@@ -180,7 +175,7 @@ def _sights(episode: Episode) -> Iterator[Sight]:
             f"[{each}]" for each in (*channel.key, channel.slice) if each is not None
         )
         values = _channel_values(episode, channel, *resets) if resets and channel.of == "observation" else ""
-        yield Sight(channel.ref, source, channel.ref in scenario.visible_refs, values)
+        yield ChannelDescription(channel.ref, source, channel.ref in scenario.visible_refs, values)
 
 
 def _channel_values(episode: Episode, channel: "Channel", observation: Any) -> str:
@@ -198,7 +193,8 @@ def _values(value: Any) -> str:
         case dict():
             return brief("; ".join(f"{key}: {_values(item)}" for key, item in value.items()))
         case list() | tuple():
-            return brief(" ".join(map(_values, value[:_MOST_VALUES])) + " ..." * (len(value) > _MOST_VALUES))
+            more = " ..." if len(value) > _MOST_VALUES else ""
+            return brief(" ".join(map(_values, value[:_MOST_VALUES])) + more)
         case float():
             return f"{value:.3g}"
         case str():

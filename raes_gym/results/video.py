@@ -15,18 +15,19 @@ import cloudpickle
 from raes_gym.core.errors import InputError, NoVideo, needs_extra
 from raes_gym.core.progress import progress
 from raes_gym.envs.source import EnvName
-from raes_gym.evaluation.payload import import_path, registrations
+from raes_gym.evaluation.job_transfer import import_path, registrations
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
 from raes_gym.verification.integrity import checked_episode
 
 # Chroma is stored for pairs of pixels, so the sides must be even.
-_EVEN = ["-pix_fmt", "yuv420p", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
+_EVEN = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
+# For each suffix: ffmpeg's codec, its pixel format, and further options.
 ENCODINGS = {
-    ".mp4": ["-c:v", "libx264", "-crf", "23", "-movflags", "+faststart", *_EVEN],
-    ".webm": ["-c:v", "libvpx-vp9", "-crf", "32", "-b:v", "0", *_EVEN],
-    ".gif": ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"],
+    ".mp4": ("libx264", "yuv420p", ["-crf", "23", "-movflags", "+faststart", *_EVEN]),
+    ".webm": ("libvpx-vp9", "yuv420p", ["-crf", "32", "-b:v", "0", *_EVEN]),
+    ".gif": ("gif", "pal8", ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"]),
 }
 NO_OPENGL = (
     "MuJoCo finds no way to draw here. Install a software renderer (on Debian or Ubuntu: "
@@ -37,8 +38,8 @@ _PROBE_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Shot:
-    """An episode to film. With `most_bytes` it is a preview: short, small and quick to draw."""
+class VideoRequest:
+    """An episode to draw. With `most_bytes` it is a preview: short, small and quick to draw."""
 
     episode: int
     file: Path
@@ -51,8 +52,8 @@ class Shot:
 
 
 @dataclass(frozen=True)
-class Take:
-    """What came of a shot."""
+class VideoResult:
+    """Whether a video was drawn, and how fast it plays."""
 
     failure: str | None = None
     speed: float = 1  # seconds of the episode in a second of video
@@ -63,44 +64,48 @@ def write_video(run: StoredRun, index: int, out: Location, env: EnvName | None, 
     if target.suffix.lower() not in ENCODINGS:
         raise InputError(f"A video's name ends in {', '.join(ENCODINGS)}, unlike {out}.")
     with staged_file(target, overwrite=overwrite) as draft:
-        (take,) = film(run, [Shot(index, draft)], env)
-        if take.failure:
-            raise NoVideo(f"No video of episode {index}. {take.failure}")
+        (result,) = draw_videos(run, [VideoRequest(index, draft)], env)
+        if result.failure:
+            raise NoVideo(f"No video of episode {index}. {result.failure}")
     return target
 
 
-def film(run: StoredRun, shots: Sequence[Shot], env: EnvName | None) -> list[Take]:
+def draw_videos(run: StoredRun, requests: Sequence[VideoRequest], env: EnvName | None) -> list[VideoResult]:
     with needs_extra("report"):
         import imageio_ffmpeg  # noqa: F401
-    if not shots:
+    if not requests:
         return []
-    headers = [checked_episode(run, shot.episode)[0].header for shot in shots]
+    headers = [checked_episode(run, request.episode)[0].header for request in requests]
     backend = None
     if any(header.provenance.model_digest for header in headers):
         backend = opengl_backend(os.environ.get("MUJOCO_GL"))
         if backend is None:
-            return [Take(NO_OPENGL)] * len(shots)
+            return [VideoResult(NO_OPENGL)] * len(requests)
     specs = registrations(each.task.env.name for each in headers)
     # It opens the run anew, and an index would then name another episode if an earlier writer has gone on.
-    places = [(part.name, row) for part, row in (run.episodes.locate(shot.episode) for shot in shots)]
+    places = [
+        (part.name, row) for part, row in (run.episodes.locate(request.episode) for request in requests)
+    ]
     try:
-        job = cloudpickle.dumps((run.store, shots, places, env, specs))
+        job = cloudpickle.dumps((run.store, requests, places, env, specs))
     except Exception as error:
-        return [Take(f"The env cannot be handed to the process that draws it: {error}.")] * len(shots)
+        return [VideoResult(f"The env cannot be handed to the process that draws it: {error}.")] * len(
+            requests
+        )
     with TemporaryDirectory() as scratch, progress("Drawing"):
-        log = Path(scratch, "takes.jsonl")
+        log = Path(scratch, "results.jsonl")
         log.touch()
         ended = subprocess.run(
-            [sys.executable, "-P", "-m", "raes_gym.results.camera", log],
+            [sys.executable, "-P", "-m", "raes_gym.results.video_process", log],
             input=job,
             capture_output=True,
             env=_environment(backend),
             check=False,
         )
-        takes = [Take(**json.loads(line)) for line in log.read_text().splitlines()]
-    last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
-    crash = Take(f"The process that draws it ended with status {ended.returncode}. {last_words}")
-    return takes + [crash] * (len(shots) - len(takes))
+        results = [VideoResult(**json.loads(line)) for line in log.read_text().splitlines()]
+    last_line = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2][:300]
+    crash = VideoResult(f"The process that draws it ended with status {ended.returncode}. {last_line}")
+    return results + [crash] * (len(requests) - len(results))
 
 
 @functools.cache

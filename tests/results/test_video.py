@@ -35,6 +35,19 @@ def test_an_env_that_the_run_cannot_rebuild_is_passed_as_a_function():
     assert iio.imread(run.video(0, "film.gif", lambda: Pays(length=2)))[:, 5, 5, 0].tolist() == [0, 40, 80]
 
 
+def test_a_video_that_ffmpeg_leaves_short_is_refused(monkeypatch):
+    ffmpeg = Path("ffmpeg").absolute()
+    real = imageio_ffmpeg.get_ffmpeg_exe()
+    # It encodes the first of the three frames, drops the others, and fails.
+    encode = f'head -c {33 * 47 * 3} | "{real}" "$@"; cat >/dev/null; exit 1'
+    ffmpeg.write_text(f'#!/bin/sh\nif [ "$1" = -y ]; then {encode}; fi\nexec "{real}" "$@"\n')
+    ffmpeg.chmod(0o755)
+    monkeypatch.setenv("IMAGEIO_FFMPEG_EXE", str(ffmpeg))
+    with pytest.raises(video.NoVideo, match="did not write every frame"):
+        recorded([1, 1], "run", gym.make(PAYS, length=2)).video(0, "film.webm")
+    assert not Path("film.webm").exists()
+
+
 class Aborting(Pays):
     def render(self):
         os.abort()
@@ -74,12 +87,12 @@ class CollectingLate(HalfCheetahEnv):
 
 
 @pytest.mark.opengl
-def test_later_shots_of_one_process_still_show_the_robot(monkeypatch):
+def test_later_videos_of_one_process_still_show_the_robot(monkeypatch):
     run = raes_gym.evaluate("HalfCheetah-v5", "random", 1, max_steps=2)
     monkeypatch.setattr(gym.spec("HalfCheetah-v5"), "entry_point", CollectingLate)
-    shots = [video.Shot(0, Path(f"{number}.mp4").absolute(), 10**5) for number in range(2)]
-    assert [take.failure for take in video.film(run, shots, None)] == [None] * 2
-    assert len({shot.poster.read_bytes() for shot in shots}) == 1
+    requests = [video.VideoRequest(0, Path(f"{number}.mp4").absolute(), 10**5) for number in range(2)]
+    assert [result.failure for result in video.draw_videos(run, requests, None)] == [None] * 2
+    assert len({request.poster.read_bytes() for request in requests}) == 1
 
 
 def test_where_mujoco_cannot_draw_it_says_what_to_install(monkeypatch):

@@ -8,11 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from raes_gym.core.errors import InputError, writing
-from raes_gym.hosting.archetype.contract import VERSION, ContractError, digest, identity
+from raes_gym.hosting.archetype.contract import (
+    VERSION,
+    ContractError,
+    digest,
+    identity,
+    read_batch,
+    require_same,
+    write_rows,
+)
 from raes_gym.hosting.archetype.hosted_request import HostedRequest, read_request
-from raes_gym.hosting.archetype.ipc import read_batch, require_same, write_rows
 from raes_gym.hosting.archetype.rollout import Rollout
-from raes_gym.hosting.archetype.trajectory import Answer, answer, read_rollouts, write_trajectory
+from raes_gym.hosting.archetype.trajectory import (
+    TrialRollout,
+    pair_with_trials,
+    read_rollouts,
+    write_trajectory,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,10 +67,10 @@ class Payloads:
 
 def build_payloads(request: HostedRequest, rollouts: Sequence[Rollout]) -> Payloads:
     """Encode a rollout for each of `request.trials`, in that order, and derive results and manifest."""
-    answers = answer(request, rollouts)
-    trajectory = write_trajectory(answers)
+    paired = pair_with_trials(request, rollouts)
+    trajectory = write_trajectory(paired)
     trajectory_digest = digest("trajectory", trajectory)
-    results = write_rows("results", [_result(each, trajectory_digest) for each in answers])
+    results = write_rows("results", [_result(each, trajectory_digest) for each in paired])
     digests = {
         "request_digest": request.digest,
         "trajectory_digest": trajectory_digest,
@@ -78,7 +90,7 @@ def build_payloads(request: HostedRequest, rollouts: Sequence[Rollout]) -> Paylo
     return Payloads(request.payload, trajectory, results, write_rows("manifest", [manifest]))
 
 
-def _result(episode: Answer, trajectory_digest: str) -> dict[str, Any]:
+def _result(episode: TrialRollout, trajectory_digest: str) -> dict[str, Any]:
     rollout = episode.rollout
     try:
         total_reward = math.fsum(rollout.rewards.tolist())

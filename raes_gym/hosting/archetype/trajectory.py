@@ -17,10 +17,11 @@ from raes_gym.hosting.archetype.contract import (
     PROPRIO_SIZES,
     SCHEMAS,
     ContractError,
+    read_batch,
     step_identities,
+    write_batch,
 )
 from raes_gym.hosting.archetype.hosted_request import HostedRequest
-from raes_gym.hosting.archetype.ipc import read_batch, write_batch
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 
 _SCHEMA = SCHEMAS["trajectory"]
@@ -34,7 +35,7 @@ _COLUMN_BYTES = 2**31 - 2  # what the 32-bit offsets of a text column can addres
 _NO_ACTION = np.zeros((1, ACTION_SIZE))
 
 
-class Answer(NamedTuple):
+class TrialRollout(NamedTuple):
     """A rollout joined to the request row that it answers."""
 
     row: Mapping[str, Any]
@@ -42,7 +43,7 @@ class Answer(NamedTuple):
     step_ids: list[str]
 
 
-def answer(request: HostedRequest, rollouts: Sequence[Rollout]) -> list[Answer]:
+def pair_with_trials(request: HostedRequest, rollouts: Sequence[Rollout]) -> list[TrialRollout]:
     """Pair trials with rollouts, or raise where a rollout is not what its trial asked for."""
     if len(rollouts) != len(request.trials):
         raise ContractError(
@@ -50,7 +51,7 @@ def answer(request: HostedRequest, rollouts: Sequence[Rollout]) -> list[Answer]:
         )
     if max(_text_bytes(request, [len(rollout.actions) + 1 for rollout in rollouts])) > _COLUMN_BYTES:
         raise ContractError("A column of this trajectory would pass v1's limit of 2 GiB. Split the request.")
-    answers = []
+    paired = []
     for row, rollout in zip(request.rows, rollouts, strict=True):
         steps, budget = len(rollout.actions), row["max_transitions"]
         if steps > budget or (steps < budget and rollout.termination_reason == "transition_budget"):
@@ -59,20 +60,20 @@ def answer(request: HostedRequest, rollouts: Sequence[Rollout]) -> list[Answer]:
                 "stops at its budget, or before it with success or environment_done."
             )
         step_ids = step_identities(request.operation_id, row["episode_id"], steps + 1)
-        answers.append(Answer({**row, "request_digest": request.digest}, rollout, step_ids))
-    return answers
+        paired.append(TrialRollout({**row, "request_digest": request.digest}, rollout, step_ids))
+    return paired
 
 
 def _text_bytes(request: HostedRequest, lengths: Sequence[int]) -> Iterator[int]:
     """The size of each text column that repeats the request, for episodes of these numbers of rows."""
-    for name in filter(request.rows[0].__contains__, _ECHOED_TEXTS):
+    for name in request.rows[0].keys() & _ECHOED_TEXTS:
         yield sum(len(row[name].encode()) * n for row, n in zip(request.rows, lengths, strict=True))
 
 
-def write_trajectory(answers: Sequence[Answer]) -> bytes:
+def write_trajectory(paired: Sequence[TrialRollout]) -> bytes:
     """The canonical bytes. Every array is built afresh, because a slice of one encodes to other bytes."""
-    rollouts = [each.rollout for each in answers]
-    lengths = [len(each.step_ids) for each in answers]
+    rollouts = [each.rollout for each in paired]
+    lengths = [len(each.step_ids) for each in paired]
     last_rows = np.cumsum(lengths) - 1
     step_index = np.concatenate([np.arange(length) for length in lengths], dtype=np.int64)
     is_reset = step_index == 0
@@ -87,16 +88,14 @@ def write_trajectory(answers: Sequence[Answer]) -> bytes:
 
     def proprio(field: pa.Field) -> pa.Array:
         values = pa.array(np.concatenate([rollout.proprio[field.name] for rollout in rollouts]).ravel())
-        return (
-            values
-            if values.type == field.type
-            else pa.FixedSizeListArray.from_arrays(values, type=field.type)
-        )
+        if values.type == field.type:
+            return values
+        return pa.FixedSizeListArray.from_arrays(values, type=field.type)
 
     actions = np.concatenate([part for rollout in rollouts for part in (_NO_ACTION, rollout.actions)])
     rewards = np.concatenate([part for each in rollouts for part in ([each.reset_reward], each.rewards)])
     columns = {
-        "step_id": joined((each.step_ids for each in answers), pa.string()),
+        "step_id": joined((each.step_ids for each in paired), pa.string()),
         "step_index": pa.array(step_index),
         # Beneath a null action the seven numbers are null too, and their bytes are zero.
         "action": pa.FixedSizeListArray.from_arrays(
@@ -114,17 +113,17 @@ def write_trajectory(answers: Sequence[Answer]) -> bytes:
             pa.string(),
         ),
     }
-    columns.update(_echoed_texts(answers, lengths))
+    columns.update(_echoed_texts(paired, lengths))
     for name in _ECHOED_COUNTS:
-        columns[name] = pa.array(np.array([each.row[name] for each in answers], np.int64).repeat(lengths))
+        columns[name] = pa.array(np.array([each.row[name] for each in paired], np.int64).repeat(lengths))
     for camera in CAMERAS:
         columns[f"{camera}_frame"] = joined((_frame_rows(rollout, camera) for rollout in rollouts), FRAME)
     return write_batch(pa.RecordBatch.from_arrays([columns[name] for name in _SCHEMA.names], schema=_SCHEMA))
 
 
-def _echoed_texts(answers: Sequence[Answer], lengths: list[int]) -> Iterator[tuple[str, pa.Array]]:
-    """Most of a trajectory's bytes, so they are laid out directly, with no Python object for each row."""
-    texts = [[each.row[name].encode() for each in answers] for name in _ECHOED_TEXTS]
+def _echoed_texts(paired: Sequence[TrialRollout], lengths: list[int]) -> Iterator[tuple[str, pa.Array]]:
+    """Most of a trajectory's bytes. pyarrow's `take` and `repeat` give the same, but slow the codec down."""
+    texts = [[each.row[name].encode() for each in paired] for name in _ECHOED_TEXTS]
     sizes = np.array([list(map(len, column)) for column in texts], np.int32).repeat(lengths, axis=1)
     offsets = np.zeros((len(texts), sum(lengths) + 1), np.int32)
     sizes.cumsum(axis=1, out=offsets[:, 1:])

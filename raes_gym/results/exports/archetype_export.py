@@ -46,15 +46,12 @@ def export_archetype(
 def _budget(run: StoredRun, part: Part) -> int:
     """The least of the step limits that the episodes were played under."""
     task = part.header.task
-    limits: list[Any] = [
-        *(
-            layer.kwargs["max_episode_steps"]
-            for layer in task.env.wrappers
-            if layer.name == _TIME_LIMIT and layer.kwargs
-        ),
-        task.bounds and task.bounds.limits.get(STEPS),
-        run.request and part.shard and run.request.tasks[part.shard.task].max_steps,
-    ]
+    limits: list[Any] = [task.bounds.limits.get(STEPS)] if task.bounds else []
+    for layer in task.env.wrappers:
+        if layer.name == _TIME_LIMIT and layer.kwargs:
+            limits.append(layer.kwargs["max_episode_steps"])
+    if run.request and part.shard:
+        limits.append(run.request.tasks[part.shard.task].max_steps)
     if not any(limits):
         raise ContractError(f"{task.name} was played with no step limit, and v1 needs one. Set max_steps.")
     return int(min(filter(None, limits)))
@@ -63,6 +60,7 @@ def _budget(run: StoredRun, part: Part) -> int:
 def _trial(run: StoredRun, part: Part, episode: Episode, number: int, budget: int) -> Trial:
     task, provenance = part.header.task, part.header.provenance
     name, arm_task = task.env.name, ARM_TASKS.get(task.env.name)
+    policy_seed = run.request.trial(number).policy_seed if run.request else None
     assert episode.seed is not None
     return Trial(
         trial_id=number,
@@ -73,9 +71,7 @@ def _trial(run: StoredRun, part: Part, episode: Episode, number: int, budget: in
         max_transitions=budget,
         environment_id=environment_id(name, provenance.model_digest and provenance.versions.get("mujoco")),
         policy_id=run.request.policy if run.request else "unrecorded",
-        config_json=_settings(
-            task, run.request.trial(number).policy_seed if run.request else None
-        ).config_json,
+        config_json=_settings(task, policy_seed).config_json,
     )
 
 

@@ -26,7 +26,7 @@ from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
-from raes_gym.results.table import Played, played_tasks
+from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.scenarios.key_paths import leaves
 from raes_gym.verification.replay import restore_all
@@ -43,19 +43,19 @@ def export_minari(
     env: Env | EnvName | None = None,
 ) -> list[str]:
     """`directory` will become `target`: the dataset itself if it is named as one, or else their root."""
-    tasks = [each for each in played_tasks(run, ("steps",)) if each.column("steps").any()]
+    tasks = [each for each in task_tables(run, ("steps",)) if each.column("steps").any()]
     if not tasks:
         raise InputError(f"No episode of {run.store} has a step, and Minari cannot hold one without.")
     names = [""] if len(tasks) == 1 and _DATASET_NAME.fullmatch(target.name) else _names(tasks)
     remarks = []
-    for played, name in zip(tasks, names, strict=True):
+    for table, name in zip(tasks, names, strict=True):
         root, dataset_id = _identity(target / name)
-        bounded = view == "participant" and played.task.bounds is not None
-        storage = _write(played, directory / name / "data", bounded, env)
+        bounded = view == "participant" and table.task.bounds is not None
+        storage = _write(table, directory / name / "data", bounded, env)
         described = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
-            "description": f"{played.label} as its {'participant' if bounded else 'simulator'} had it.",
+            "description": f"{table.label} as its {'participant' if bounded else 'simulator'} had it.",
             "raes_gym_run_digest": run.digest,
         }
         storage.update_metadata(described | ({"algorithm_name": run.request.policy} if run.request else {}))
@@ -65,10 +65,10 @@ def export_minari(
     return remarks
 
 
-def _names(tasks: Sequence[Played]) -> list[str]:
+def _names(tasks: Sequence[TaskTable]) -> list[str]:
     names: list[str] = []
-    for played in tasks:
-        stem = re.sub(r"[^a-z0-9_]+", "-", played.label.lower()).strip("-")[:100] or "task"
+    for table in tasks:
+        stem = re.sub(r"[^a-z0-9_]+", "-", table.label.lower()).strip("-")[:100] or "task"
         names.append(next(name for n in itertools.count() if (name := f"{stem}-v{n}") not in names))
     return names
 
@@ -83,22 +83,22 @@ def _identity(dataset: Path) -> tuple[Path, str]:
     return dataset.parent, dataset.name
 
 
-def _write(played: Played, data: Path, bounded: bool, env: Env | EnvName | None) -> Any:
-    task = played.task
+def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None) -> Any:
+    task = table.task
     if bounded:
         observed, acted = task.rules.observation_space, task.rules.action_space
     else:
         observed, acted = task.codecs[OBSERVATIONS].space, space_from_json(task.action_space)
     for space in (observed, acted):
-        _check_space(played.label, space)
+        _check_space(table.label, space)
     data.parent.mkdir(exist_ok=True)
     spec = None if bounded else _spec(task)  # under a scenario it would make an env that shows everything
     storage = MinariStorage.new(data, observed, acted, spec, "hdf5", jpeg_encoding=False)
-    episodes = (each for part in played.parts for each in restore_all(part, env) if each.steps)
+    episodes = (each for part in table.parts for each in restore_all(part, env) if each.steps)
     width = sum(codec.row.itemsize for codec in task.codecs.values())
     roomy = _while_there_is_room(data, episodes, lambda episode: 2 * width * episode.steps)
     storage.update_episodes(_buffer(each, observed, acted, bounded) for each in roomy)
-    storage.update_episode_metadata(_while_there_is_room(data, _metadata(played), lambda _: 0))
+    storage.update_episode_metadata(_while_there_is_room(data, _metadata(table), lambda _: 0))
     return storage
 
 
@@ -132,12 +132,8 @@ def _spec(task: Task) -> EnvSpec | None:
 
 def _buffer(episode: Episode, observed: Space, acted: Space, bounded: bool) -> Any:
     task, entry = episode.task, episode.entry
-    observations, actions, rewards, infos = (
-        episode.observations,
-        episode.actions,
-        episode.rewards,
-        episode.infos,
-    )
+    observations, actions = episode.observations, episode.actions
+    rewards, infos = episode.rewards, episode.infos
     if bounded:
         turns = list(episode.turns())
         observations = stack(observed, [turn.observation for turn in turns], cast=True)
@@ -177,8 +173,8 @@ def _info_column(values: list[Any]) -> Any:
     return column
 
 
-def _metadata(played: Played) -> Iterator[dict[str, str]]:
-    for part in played.parts:
+def _metadata(table: TaskTable) -> Iterator[dict[str, str]]:
+    for part in table.parts:
         for entry in part.entries():
             if entry.steps:
                 yield {"episode_id": entry.episode_id, "ending": entry.ending}

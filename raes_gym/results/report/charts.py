@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from raes_gym.results.curve import Point
 from raes_gym.results.intervals import Estimate, Floats
+from raes_gym.results.scores import CurvePoint
 
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -43,16 +43,8 @@ def histogram(
 ) -> str:
     def draw(axes: Axes) -> None:
         counts, edges = np.histogram(values, _edges(values, limit))
-        axes.bar(
-            edges[:-1],
-            counts,
-            np.diff(edges),
-            align="edge",
-            color=colour,
-            alpha=0.75,
-            edgecolor="white",
-            lw=0.5,
-        )
+        style: dict[str, Any] = {"color": colour, "alpha": 0.75, "edgecolor": "white", "lw": 0.5}
+        axes.bar(edges[:-1], counts, np.diff(edges), align="edge", **style)
         if mean:
             axes.axvline(mean.value, color=_INK, lw=1.2)
         if mean and mean.low is not None and mean.high is not None:
@@ -77,7 +69,7 @@ def profiles(samples: Sequence[tuple[Floats, str]]) -> str:
     return _figure(draw, "return", "episodes above it")
 
 
-def curves(lines: Sequence[tuple[Sequence[Point], str]], *, success: bool = False) -> str:
+def curves(lines: Sequence[tuple[Sequence[CurvePoint], str]], *, success: bool = False) -> str:
     def draw(axes: Axes) -> None:
         for points, colour in lines:
             steps = [each.steps for each in points]

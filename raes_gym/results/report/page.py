@@ -13,16 +13,14 @@ from raes_gym.core.wording import counted
 from raes_gym.envs.source import EnvName
 from raes_gym.results import phrases
 from raes_gym.results.comparison import Comparison, compare
-from raes_gym.results.curve import whole_episodes
 from raes_gym.results.difference import task_differences
 from raes_gym.results.intervals import Floats
-from raes_gym.results.notes import platforms_of
 from raes_gym.results.report import charts
-from raes_gym.results.report.spotlight import VIDEO_BYTES, Clip, chosen_episodes, clips
-from raes_gym.results.scores import Ranges, earned
-from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summary_of
-from raes_gym.results.table import USED, Played, played_tasks
-from raes_gym.results.timeline import Story, story_of
+from raes_gym.results.report.chosen_episodes import VIDEO_BYTES, Clip, chosen_episodes, clips
+from raes_gym.results.scores import Ranges, task_scores, whole_episodes
+from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, platforms_of, summarise
+from raes_gym.results.table import USED, TaskTable, task_tables
+from raes_gym.results.timeline import EpisodeDescription, describe_episode
 from raes_gym.runs.reader import StoredRun
 
 
@@ -36,11 +34,11 @@ class Chart:
 
 @dataclass(frozen=True)
 class TaskSection:
-    played: Played
+    table: TaskTable
     summary: TaskSummary
     returns: Floats | None  # as scored
     charts: Sequence[Chart]
-    episodes: Sequence[tuple[int, str, Story]]  # index and role
+    episodes: Sequence[tuple[int, str, EpisodeDescription]]  # index and role
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def render(
     ]
     chosen = [[index for task in each.tasks for index, _, _ in task.episodes] for each in sections]
     share = VIDEO_BYTES // max(1, sum(map(len, chosen)))
-    filmed: list[dict[int, Clip]] = [
+    run_clips: list[dict[int, Clip]] = [
         clips(run, episodes, env, share) if videos else {} for run, episodes in zip(runs, chosen, strict=True)
     ]
     templates = jinja2.Environment(
@@ -84,14 +82,14 @@ def render(
     )
     page = templates.get_template("page.html").render(
         sections=sections,
-        clips=filmed,
+        clips=run_clips,
         comparisons=list(_comparisons(sections, normalise)),
         overlays=list(_overlays(sections)),
         phrases=phrases,
         counted=counted,
         version=version("raes-gym"),
     )
-    missing = (f"No video: {clip.caption}" for each in filmed for clip in each.values() if not clip.video)
+    missing = (f"No video: {clip.caption}" for each in run_clips for clip in each.values() if not clip.video)
     return page.lstrip(), list(dict.fromkeys(missing))
 
 
@@ -108,20 +106,20 @@ def _run_section(
 ) -> RunSection:
     if verification["digest"] is None:
         return RunSection(run, name, colour, verification)
-    played = played_tasks(run, COLUMNS)
-    summary = summary_of(run, played, normalise)
+    tables = task_tables(run, COLUMNS)
+    summary = summarise(run, normalise, tables)
     # Records that failed their own check may not be derivable at all.
     conforms = verification["conformance"]["status"] == "passed"
     tasks = []
-    for each, task in zip(played, summary.tasks, strict=True):
-        returns = earned(each, summary.fault_return).returns
+    for each, task in zip(tables, summary.tasks, strict=True):
+        returns = task_scores(each, summary.fault_return).returns
         roles = chosen_episodes(each) if conforms else {}
-        stories = [(index, role, story_of(run.episodes[index])) for index, role in roles.items()]
-        tasks.append(TaskSection(each, task, returns, list(_charts(each, task, returns, colour)), stories))
+        described = [(index, role, describe_episode(run.episodes[index])) for index, role in roles.items()]
+        tasks.append(TaskSection(each, task, returns, list(_charts(each, task, returns, colour)), described))
     return RunSection(run, name, colour, verification, summary, tasks, platforms_of(run))
 
 
-def _charts(played: Played, task: TaskSummary, returns: Floats | None, colour: str) -> Iterator[Chart]:
+def _charts(table: TaskTable, task: TaskSummary, returns: Floats | None, colour: str) -> Iterator[Chart]:
     if task.curve:
         group = f"about {counted(task.curve[0].episodes, 'episode')} a point"
         caption = f"Mean and quartiles, with {group}."
@@ -131,15 +129,15 @@ def _charts(played: Played, task: TaskSummary, returns: Floats | None, colour: s
     if returns is not None:
         image = charts.histogram(returns, "return", colour, task.mean_return)
         yield Chart(image, "Returns", "The line is the mean, and the band its interval.")
-    elif len(whole := played.column("total_reward")[whole_episodes(played)]):
+    elif len(whole := table.column("total_reward")[whole_episodes(table)]):
         caption = f"Of {counted(len(whole), 'whole episode')}. This is no score."
         yield Chart(charts.histogram(whole, "return", colour), "Returns", caption)
     if task.lengths and task.lengths.least < task.lengths.most and not task.curve:
         caption = f"Mean {task.lengths.mean:,.1f}, from {task.lengths.least:,} to {task.lengths.most:,}."
-        yield Chart(charts.histogram(played.column("steps"), "steps", colour), "Lengths", caption)
+        yield Chart(charts.histogram(table.column("steps"), "steps", colour), "Lengths", caption)
     for name, use in task.budgets.items():
         image = charts.histogram(
-            played.rows[USED + name].drop_null().to_numpy(), "used", colour, limit=use.limit
+            table.rows[USED + name].drop_null().to_numpy(), "used", colour, limit=use.limit
         )
         yield Chart(image, f"Budget {name}", f"The dashed line is the limit of {use.limit:g}.")
 
@@ -162,7 +160,7 @@ def _overlays(sections: Sequence[RunSection]) -> Iterator[Chart]:
     for section in sections:
         for task in section.tasks:
             if task.summary.curve or task.returns is not None:
-                group = next((each for each in groups if _same_footing(each[0][1], task)), None)
+                group = next((each for each in groups if _comparable(each[0][1], task)), None)
                 if group is None:
                     groups.append(group := [])
                 group.append((section, task))
@@ -178,5 +176,5 @@ def _overlays(sections: Sequence[RunSection]) -> Iterator[Chart]:
             )
 
 
-def _same_footing(a: TaskSection, b: TaskSection) -> bool:
-    return bool(a.summary.curve) == bool(b.summary.curve) and not task_differences(a.played, b.played)
+def _comparable(a: TaskSection, b: TaskSection) -> bool:
+    return bool(a.summary.curve) == bool(b.summary.curve) and not task_differences(a.table, b.table)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from raes_gym.hosting.archetype import ContractError, HostedRequest, build_payloads, read_request
-from raes_gym.hosting.archetype.config import canonical_config, is_quarantined
+from raes_gym.hosting.archetype.hosted_request import canonical_config, is_quarantined
 from tests.hosting.archetype.oracle import generate, upstream, upstream_derive, upstream_validate
 
 GOOD = build_payloads(*generate(3, [2, 0], frame_rate=0.6))

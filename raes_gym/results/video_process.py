@@ -1,4 +1,4 @@
-"""The process that `video.film` starts. It reads its job from standard input, and logs each take."""
+"""The process that `video.draw_videos` starts. It reads its job from standard input, and logs each result."""
 
 import dataclasses
 import gc
@@ -6,10 +6,9 @@ import itertools
 import json
 import os
 import pickle
-import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from PIL import Image
 from raes_gym.core.errors import Diverged, NoVideo, RaesGymError, describe
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
-from raes_gym.results.video import ENCODINGS, Shot, Take
+from raes_gym.results.video import ENCODINGS, VideoRequest, VideoResult
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.verification.replay import Replayer
@@ -35,24 +34,28 @@ PREVIEW_WIDTH = 480
 POSTER_SIDE = 360
 
 
-def shoot(part: Part, row: int, shot: Shot, env: EnvName | None) -> Take:
+def draw_video(part: Part, row: int, request: VideoRequest, env: EnvName | None) -> VideoResult:
     episode = part.episode_at(row)
+    if episode.entry.reset_failed:
+        raise NoVideo("Its reset failed, so there is nothing to draw.")
     # A factory need not take a render mode, so its env is told afterwards.
     with Replayer(part, env, **({} if callable(env) else {"render_mode": MODE})) as replayer:
         metadata = replayer.env.metadata
         if MODE not in metadata.get("render_modes", ()):
             raise NoVideo(f"{episode.task.env.name} has no render mode {MODE!r}.")
-        seconds = episode.task.step_seconds or 1 / (metadata.get("render_fps") or 30)
+        step_seconds = episode.task.step_seconds or 1 / (metadata.get("render_fps") or 30)
         steps = max(episode.steps, 1)
-        length = float(np.clip(steps * seconds, *PREVIEW_SECONDS)) if shot.most_bytes else steps * seconds
-        stride = max(1, round(steps / length / (PREVIEW_RATE if shot.most_bytes else FULL_RATE)))
-        frames = _frames(replayer, episode, stride, preview=bool(shot.most_bytes))
-        last = _encode(frames, shot, steps / stride / length, length)
-    if shot.most_bytes:
+        video_seconds, rate = steps * step_seconds, FULL_RATE
+        if request.most_bytes:
+            video_seconds, rate = float(np.clip(video_seconds, *PREVIEW_SECONDS)), PREVIEW_RATE
+        stride = max(1, round(steps / video_seconds / rate))
+        frames = _frames(replayer, episode, stride, preview=bool(request.most_bytes))
+        last = _encode(frames, request, steps / stride / video_seconds, video_seconds)
+    if request.most_bytes:
         poster = Image.fromarray(last)
         poster.thumbnail((POSTER_SIDE, POSTER_SIDE))
-        poster.save(shot.poster, quality=70)
-    return Take(speed=steps * seconds / length)
+        poster.save(request.poster, quality=70)
+    return VideoResult(speed=steps * step_seconds / video_seconds)
 
 
 def _frames(replayer: Replayer, episode: Episode, stride: int, *, preview: bool) -> Iterator[NDArray[Any]]:
@@ -76,57 +79,51 @@ def _spare_a_software_renderer(env: Env) -> None:
         model.light_castshadow[:], model.mat_reflectance[:] = 0, 0  # type: ignore[union-attr]
 
 
-def _encode(frames: Iterator[NDArray[Any]], shot: Shot, rate: float, seconds: float) -> NDArray[Any]:
+def _encode(
+    frames: Iterator[NDArray[Any]], request: VideoRequest, rate: float, seconds: float
+) -> NDArray[Any]:
     """Returns the last frame."""
     first = frame = next(frames)
-    height, width, _ = first.shape
-    source = [
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "rgb24",
-        "-s",
-        f"{width}x{height}",
-        "-r",
-        f"{rate:.6f}",
-        "-i",
-        "-",
-    ]
-    options = ENCODINGS[shot.file.suffix.lower()]
-    if shot.most_bytes:
-        bits = shot.most_bytes * 8 // 2  # half for the stream, and half for the buffer that it starts with
+    codec, pixel_format, options = ENCODINGS[request.file.suffix.lower()]
+    if request.most_bytes:
+        bits = request.most_bytes * 8 // 2  # half for the stream, and half for the buffer that it starts with
         scale = f"scale='2*floor(min(iw,{PREVIEW_WIDTH})/2)':-2"
         options = [*options, "-vf", scale, "-maxrate", f"{bits / seconds:.0f}", "-bufsize", str(bits)]
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-v", "error", *source, *options, f"file:{shot.file}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as encoder:
-        assert encoder.stdin
-        with suppress(BrokenPipeError):  # its own message says why
-            for frame in itertools.chain([first], frames):
-                encoder.stdin.write(frame.tobytes())
-        complaint = encoder.communicate()[1].decode(errors="replace").strip()
-    if encoder.returncode:
-        raise NoVideo(f"ffmpeg failed: {complaint[-300:]}")
+    path, (height, width, _) = f"file:{request.file}", frame.shape
+    writer = imageio_ffmpeg.write_frames(
+        path, (width, height), pix_fmt_out=pixel_format, fps=rate, quality=None, codec=codec,
+        macro_block_size=1, ffmpeg_log_level="error", output_params=options,
+    )  # fmt: skip
+    sent = 0
+    with closing(writer):
+        writer.send(None)
+        for frame in itertools.chain([first], frames):
+            writer.send(frame.tobytes())
+            sent += 1
+    # The writer ignores how ffmpeg exits, so a full disk would leave a short file and no error.
+    if imageio_ffmpeg.count_frames_and_secs(path)[0] < sent:
+        raise NoVideo("ffmpeg did not write every frame. Check that the disk has room.")
     return frame
 
 
 def main(log: Path) -> None:
     # From the parent process, and never from a run.
-    store, shots, places, env, specs = pickle.load(sys.stdin.buffer)
+    store, requests, places, env, specs = pickle.load(sys.stdin.buffer)
     gym.registry.update(specs)
     parts = {part.name: part for part in StoredRun(store).parts}
-    for shot, (name, row) in zip(shots, places, strict=True):
+    for request, (name, row) in zip(requests, places, strict=True):
         # MuJoCo frees a closed env's shapes in whichever OpenGL context is current, so do it before the next.
         gc.collect()
         try:
-            take = shoot(parts[name], row, shot, env)
+            result = draw_video(parts[name], row, request, env)
         except Diverged as error:
-            take = Take(f"It would show another episode than was recorded: on replay, {error}")
+            result = VideoResult(f"It would show another episode than was recorded: on replay, {error}")
         except RaesGymError as error:
-            take = Take(str(error))
+            result = VideoResult(str(error))
         except Exception as error:
-            take = Take(f"Drawing raised {describe(error)}")
+            result = VideoResult(f"Drawing raised {describe(error)}")
         with log.open("a") as file:
-            print(json.dumps(dataclasses.asdict(take)), file=file)
+            print(json.dumps(dataclasses.asdict(result)), file=file)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The best, median and worst episodes of a task, each with its story and a video."""
+"""The best, median and worst episodes of a task, each with its description and a video."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,10 @@ import numpy as np
 
 from raes_gym.envs.source import EnvName
 from raes_gym.episodes.entry import CONTINUED
-from raes_gym.results.curve import whole_episodes
 from raes_gym.results.report.charts import data_uri
-from raes_gym.results.scores import usable
-from raes_gym.results.table import Played
-from raes_gym.results.video import Shot, film
+from raes_gym.results.scores import usable, whole_episodes
+from raes_gym.results.table import TaskTable
+from raes_gym.results.video import VideoRequest, draw_videos
 from raes_gym.runs.reader import StoredRun
 
 VIDEO_BYTES = 4_000_000  # for all videos of a page; Base64 adds a third
@@ -28,13 +27,13 @@ class Clip:
     poster: str | None = None
 
 
-def chosen_episodes(played: Played) -> dict[int, str]:
+def chosen_episodes(table: TaskTable) -> dict[int, str]:
     """Roles by index in the run. A fault is the worst; in training, only whole episodes count."""
-    returns, rows = played.column("total_reward"), np.arange(len(played.rows))
-    if played.planned is None and (whole := whole_episodes(played)).any():
+    returns, rows = table.column("total_reward"), np.arange(len(table.rows))
+    if table.planned is None and (whole := whole_episodes(table)).any():
         rows = rows[whole]
-    merit = np.where(played.column("fault") | ~usable(returns), -np.inf, returns)
-    ranked = played.column("episode")[rows[merit[rows].argsort(kind="stable")]].tolist()
+    merit = np.where(table.column("fault") | ~usable(returns), -np.inf, returns)
+    ranked = table.column("episode")[rows[merit[rows].argsort(kind="stable")]].tolist()
     roles: dict[int, list[str]] = {}
     for role, place in (("best", -1), ("median", (len(ranked) - 1) // 2), ("worst", 0)) if ranked else ():
         roles.setdefault(ranked[place], []).append(role)
@@ -52,21 +51,27 @@ def clips(run: StoredRun, episodes: Sequence[int], env: EnvName | None, most_byt
     }
     with TemporaryDirectory() as scratch:
         size = min(most_bytes, _MOST_BYTES_EACH)
-        shots = [Shot(index, Path(scratch, f"{index}.mp4"), size) for index in episodes if index not in made]
-        for shot, take in zip(shots, film(run, shots, env), strict=True):
-            made[shot.episode] = Clip(None, take.failure) if take.failure else _clip(shot, take.speed)
+        requests = [
+            VideoRequest(index, Path(scratch, f"{index}.mp4"), size)
+            for index in episodes
+            if index not in made
+        ]
+        for request, result in zip(requests, draw_videos(run, requests, env), strict=True):
+            made[request.episode] = (
+                Clip(None, result.failure) if result.failure else _clip(request, result.speed)
+            )
     return made
 
 
-def _clip(shot: Shot, speed: float) -> Clip:
-    pace = "in real time" if abs(speed - 1) < 0.01 else f"at {float(f'{speed:.2g}'):g} times real speed"
-    video, poster = shot.file.read_bytes(), shot.poster.read_bytes()
-    caption = f"Replayed bit for bit, {pace}. The still is its end."
+def _clip(request: VideoRequest, speed: float) -> Clip:
+    tempo = "in real time" if abs(speed - 1) < 0.01 else f"at {float(f'{speed:.2g}'):g} times real speed"
+    video, poster = request.file.read_bytes(), request.poster.read_bytes()
+    caption = f"Replayed bit for bit, {tempo}. The still is its end."
     return Clip(data_uri("video/mp4", video), caption, data_uri("image/jpeg", poster))
 
 
 def _steps_to_replay(run: StoredRun, index: int) -> int:
-    """At most: an episode that depends on earlier ones of its slot is played after them."""
+    """At most: an episode that depends on earlier ones of its slot is table after them."""
     part, row = run.episodes.locate(index)
     entry = run.episodes[index].entry
     if entry.generator != CONTINUED and not part.header.task.env.keeps_state:
