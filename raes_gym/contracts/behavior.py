@@ -11,8 +11,7 @@ from raes_contracts.participant_binding import (
     participant_behavior_event_payload,
 )
 
-from raes_gym.contracts.clock import logical_time
-from raes_gym.contracts.lifecycle import Payload
+from raes_gym.contracts.lifecycle import Payload, logical_time
 from raes_gym.contracts.participant import Participant
 from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.facts import Turn

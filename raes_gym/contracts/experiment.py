@@ -10,8 +10,8 @@ from raes_contracts import contracts
 from raes_processor.manifest import reference_processor_manifest_payload
 
 from raes_gym.contracts.lifecycle import Payload
-from raes_gym.contracts.manifest import backend_manifest
 from raes_gym.contracts.participant import BACKEND, Participant
+from raes_gym.contracts.runtime import backend_manifest
 
 # Upstream rechecks its own schemas for each piece of evidence, which takes about a second, and reads at
 # most 64 MiB of one. So it is offered a few histories, and the table binds all of them by checksum.
@@ -43,7 +43,9 @@ class Measure(NamedTuple):
     note: str
 
 
-class Evaluation(NamedTuple):
+class Experiment(NamedTuple):
+    """The facts of one evaluated task."""
+
     run_id: str
     task_id: str
     scenario_digest: str
@@ -59,11 +61,14 @@ class Evaluation(NamedTuple):
     histories: Mapping[str, File]  # the behavior history of each episode that took a step, by episode id
 
 
+Evaluation = Experiment
+
+
 def json_bytes(payload: Any) -> bytes:
     return json.dumps(payload, allow_nan=False).encode() + b"\n"
 
 
-def experiment_files(participant: Participant, evaluation: Evaluation, directory: str) -> dict[str, bytes]:
+def experiment_files(participant: Participant, experiment: Experiment, directory: str) -> dict[str, bytes]:
     """The content of each file, by its place under `directory`."""
     manifests = {
         "processor": reference_processor_manifest_payload(compatible_backends=(BACKEND,)),
@@ -78,20 +83,21 @@ def experiment_files(participant: Participant, evaluation: Evaluation, directory
         return File.of(uri, files[uri])
 
     # RAES proves only behavior histories and evidence records, so the table enters through a record.
-    table = _evidence_record(evaluation, _OUTCOMES, _RECORD, evaluation.outcomes)
+    table = _evidence_record(experiment, _OUTCOMES, _RECORD, experiment.outcomes)
     table["evidence_record_id"] = "episode-table"
     proven = {_OUTCOMES: (_RECORD, add("episode-table", contracts.ExperimentEvidenceRecordModel, table))}
-    readable = [each for each in evaluation.histories.items() if each[1].size <= _MAX_HISTORY_BYTES]
-    proven |= {name: (_HISTORY, file) for name, file in readable[:_MAX_HISTORIES]}
+    readable = [name for name, file in experiment.histories.items() if file.size <= _MAX_HISTORY_BYTES]
+    for name in readable[:_MAX_HISTORIES]:
+        proven[name] = (_HISTORY, experiment.histories[name])
     for name, (contract, file) in proven.items():
-        record = _evidence_record(evaluation, name, contract, file)
+        record = _evidence_record(experiment, name, contract, file)
         add(f"evidence/{name}", contracts.ExperimentEvidenceRecordModel, record)
-    for measure in evaluation.measures:
-        derived = _derived_measure(evaluation, measure)
+    for measure in experiment.measures:
+        derived = _derived_measure(experiment, measure)
         add(f"measures/{measure.metric_id}", contracts.ExperimentDerivedMeasureModel, derived)
-    add("capture-spec", contracts.ExperimentCaptureSpecModel, _capture_spec(evaluation, proven))
-    add("task", contracts.ExperimentTaskModel, _task(evaluation, manifests))
-    add("run", contracts.ExperimentRunModel, _run(participant, evaluation, manifests, proven))
+    add("capture-spec", contracts.ExperimentCaptureSpecModel, _capture_spec(experiment, proven))
+    add("task", contracts.ExperimentTaskModel, _task(experiment, manifests))
+    add("run", contracts.ExperimentRunModel, _run(participant, experiment, manifests, proven))
     return files
 
 
@@ -107,8 +113,8 @@ def _channel() -> Payload:
     return _ref("measurement-channel", f"{BACKEND}-recorder")
 
 
-def _scenario_ref(evaluation: Evaluation) -> Payload:
-    return _ref("scenario-snapshot", evaluation.task_id) | {"ref_digest": evaluation.scenario_digest}
+def _scenario_ref(experiment: Experiment) -> Payload:
+    return _ref("scenario-snapshot", experiment.task_id) | {"ref_digest": experiment.scenario_digest}
 
 
 def _manifest_ref(kind: str, manifest: Payload) -> Payload:
@@ -116,21 +122,21 @@ def _manifest_ref(kind: str, manifest: Payload) -> Payload:
     return _ref("manifest", name, manifest["schema_version"]) | {"subject_ref": _ref(kind, name, version)}
 
 
-def _artifact(evaluation: Evaluation, name: str, role: str, file: File) -> Payload:
+def _artifact(experiment: Experiment, name: str, role: str, file: File) -> Payload:
     return {
         "artifact_id": name,
         "role": role,
-        "media_type": "application/yaml" if file is evaluation.scenario else "application/json",
+        "media_type": "application/yaml" if file is experiment.scenario else "application/json",
         "uri": file.uri,
         "checksum": {"algorithm": "sha256", "value": file.sha256},
         "size_bytes": file.size,
-        "created_at": evaluation.ended_at,
+        "created_at": experiment.ended_at,
         "source": BACKEND,
         "sensitivity": "internal",
     }
 
 
-def _evidence_record(evaluation: Evaluation, name: str, contract: str, file: File) -> Payload:
+def _evidence_record(experiment: Experiment, name: str, contract: str, file: File) -> Payload:
     return {
         "schema_version": "experiment-evidence-record/v1",
         "evidence_record_id": name,
@@ -138,11 +144,11 @@ def _evidence_record(evaluation: Evaluation, name: str, contract: str, file: Fil
         "capture_spec_ref": _ref("capture-spec", _CAPTURE),
         "capture_requirement_ref": name,
         "output_contract": contract,
-        "run_ref": _ref("run", evaluation.run_id),
-        "task_ref": _ref("task", evaluation.task_id),
+        "run_ref": _ref("run", experiment.run_id),
+        "task_ref": _ref("task", experiment.task_id),
         "source_refs": [_channel()],
         "evidence_kind": "trace",
-        "captured_at": evaluation.ended_at,
+        "captured_at": experiment.ended_at,
         "capture_window_ref": _WINDOW,
         "raw_content": {
             "content_uri": file.uri,
@@ -159,7 +165,7 @@ def _value(measure: Measure) -> Payload:
     return {"value_status": "reported", "value": measure.value, "uncertainty": measure.note}
 
 
-def _derived_measure(evaluation: Evaluation, measure: Measure) -> Payload:
+def _derived_measure(experiment: Experiment, measure: Measure) -> Payload:
     return {
         "schema_version": "experiment-derived-measure/v1",
         "derived_measure_id": measure.metric_id,
@@ -168,21 +174,21 @@ def _derived_measure(evaluation: Evaluation, measure: Measure) -> Payload:
         "metric_ref": _ref("metric-definition", measure.metric_id),
         "method": {"method_id": f"{BACKEND}-summary", "method_version": _VERSION, "name": measure.meaning},
         "source_evidence_refs": [_ref("evidence-record", _OUTCOMES)],
-        "generated_at": evaluation.ended_at,
+        "generated_at": experiment.ended_at,
         "limitations": [measure.note] if measure.value is None else [],
         **_value(measure),
     }
 
 
-def _capture_spec(evaluation: Evaluation, proven: Mapping[str, tuple[str, File]]) -> Payload:
-    times = {"starts_at": evaluation.started_at, "ends_at": evaluation.ended_at}
+def _capture_spec(experiment: Experiment, proven: Mapping[str, tuple[str, File]]) -> Payload:
+    times = {"starts_at": experiment.started_at, "ends_at": experiment.ended_at}
     return {
         "schema_version": "experiment-capture-spec/v1",
         "capture_spec_id": _CAPTURE,
         "spec_version": _VERSION,
-        "title": f"Evidence of {evaluation.task_id}",
+        "title": f"Evidence of {experiment.task_id}",
         "description": "Every episode's outcome, and the first few behavior histories.",
-        "scope_refs": [_ref("task", evaluation.task_id), _ref("run", evaluation.run_id)],
+        "scope_refs": [_ref("task", experiment.task_id), _ref("run", experiment.run_id)],
         "capture_windows": [{"window_id": _WINDOW, "window_kind": "run", **times}],
         "capture_requirements": {
             name: {
@@ -203,15 +209,15 @@ def _capture_spec(evaluation: Evaluation, proven: Mapping[str, tuple[str, File]]
     }
 
 
-def _task(evaluation: Evaluation, manifests: Mapping[str, Payload]) -> Payload:
+def _task(experiment: Experiment, manifests: Mapping[str, Payload]) -> Payload:
     processor, backend = (_manifest_ref(kind, manifests[kind]) for kind in ("processor", "backend"))
     return {
         "schema_version": "experiment-task/v1",
-        "task_id": evaluation.task_id,
+        "task_id": experiment.task_id,
         "task_version": _VERSION,
-        "title": evaluation.task_id,
+        "title": experiment.task_id,
         "description": "Play a set of episodes that is fixed beforehand.",
-        "scenario_ref": _scenario_ref(evaluation),
+        "scenario_ref": _scenario_ref(experiment),
         "evaluation_protocol": {
             "protocol_id": f"{BACKEND}-evaluation",
             "protocol_version": _VERSION,
@@ -228,7 +234,7 @@ def _task(evaluation: Evaluation, manifests: Mapping[str, Payload]) -> Payload:
                     "direction": "higher-is-better",
                     "evidence_requirements": [_evidence_ref(_OUTCOMES)],
                 }
-                for measure in evaluation.measures
+                for measure in experiment.measures
             },
             "observation_requirements": [_evidence_ref(_OUTCOMES)],
         },
@@ -244,34 +250,34 @@ def _task(evaluation: Evaluation, manifests: Mapping[str, Payload]) -> Payload:
             "required_manifest_refs": [processor, backend],
         },
         "validity_notes": [{"category": "external", "note": "Scores hold for this simulator only."}],
-        "artifact_refs": [_artifact(evaluation, "scenario", "protocol", evaluation.scenario)],
+        "artifact_refs": [_artifact(experiment, "scenario", "protocol", experiment.scenario)],
     }
 
 
 def _run(
     participant: Participant,
-    evaluation: Evaluation,
+    experiment: Experiment,
     manifests: Mapping[str, Payload],
     proven: Mapping[str, tuple[str, File]],
 ) -> Payload:
     # As text: JSON readers round a number of 128 bits.
-    seed = {"control_id": "run-seed", "role": "seed", "value": str(evaluation.seed)}
+    seed = {"control_id": "run-seed", "role": "seed", "value": str(experiment.seed)}
     parameters = [
         {"name": name, "value": value, "value_kind": "protocol"}
-        for name, value in evaluation.parameters.items()
+        for name, value in experiment.parameters.items()
     ]
     refs = {kind: _manifest_ref(kind, manifest) for kind, manifest in manifests.items()}
     return {
         "schema_version": "experiment-run/v1",
-        "run_id": evaluation.run_id,
+        "run_id": experiment.run_id,
         "run_version": _VERSION,
-        "task_ref": _ref("task", evaluation.task_id),
-        "scenario_snapshot_ref": _scenario_ref(evaluation),
+        "task_ref": _ref("task", experiment.task_id),
+        "scenario_snapshot_ref": _scenario_ref(experiment),
         "apparatus_context": {
             "schema_version": "experiment-apparatus-context/v1",
-            "apparatus_context_id": f"{evaluation.run_id}-apparatus",
+            "apparatus_context_id": f"{experiment.run_id}-apparatus",
             "context_version": _VERSION,
-            "declared_at": evaluation.started_at,
+            "declared_at": experiment.started_at,
             "components": {
                 kind: {"component_kind": kind, "identity": manifests[kind]["identity"], "manifest_ref": ref}
                 for kind, ref in refs.items()
@@ -283,30 +289,30 @@ def _run(
             "clocks": [_CLOCK, {"clock_id": "records", "authority": BACKEND, "time_domain": "logical"}],
             "measurement_channels": [_channel()],
             "observed_setup_evidence": [
-                _artifact(evaluation, "platform", "apparatus-evidence", evaluation.platform)
+                _artifact(experiment, "platform", "apparatus-evidence", experiment.platform)
             ],
             "known_limitations": [
                 {"category": "apparatus", "note": "Episodes replay bit for bit only on a matching platform."}
             ],
         },
         "participant_implementation_provenance": {
-            "run_id": evaluation.run_id,
+            "run_id": experiment.run_id,
             "participant_implementations": [participant.implementation.model_dump(mode="json")],
         },
         "parameter_set": parameters,
         "stochastic_controls": [seed],
-        "started_at": evaluation.started_at,
-        "ended_at": evaluation.ended_at,
+        "started_at": experiment.started_at,
+        "ended_at": experiment.ended_at,
         "clock_context": _CLOCK,
-        "run_status": "completed" if evaluation.complete else "aborted",
+        "run_status": "completed" if experiment.complete else "aborted",
         "outcome_status": "not-evaluated",  # the scores say how well it went; no pass mark was set
         "traceability": {
             "capture_spec_refs": [_ref("capture-spec", _CAPTURE)],
             "evidence_record_refs": [_ref("evidence-record", name) for name in proven],
-            "derived_measure_refs": [_ref("derived-measure", each.metric_id) for each in evaluation.measures],
+            "derived_measure_refs": [_ref("derived-measure", each.metric_id) for each in experiment.measures],
         },
         "evidence_artifacts": [
-            _artifact(evaluation, name, "observation", file) | {"satisfies_refs": [_evidence_ref(name)]}
+            _artifact(experiment, name, "observation", file) | {"satisfies_refs": [_evidence_ref(name)]}
             for name, (_, file) in proven.items()
         ],
         "result_summaries": {
@@ -315,6 +321,6 @@ def _run(
                 "evidence_refs": [_evidence_ref(_OUTCOMES)],
                 **_value(measure),
             }
-            for measure in evaluation.measures
+            for measure in experiment.measures
         },
     }

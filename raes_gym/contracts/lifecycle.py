@@ -1,5 +1,6 @@
-"""A lineage's lifecycle events, current state and closure records."""
+"""A lineage's lifecycle events, current state and closure records, and the clock that dates them."""
 
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
 from raes_contracts.participant_episode import (
@@ -17,7 +18,6 @@ from raes_contracts.participant_episode_closure import (
     ParticipantEpisodeClosureSignal,
 )
 
-from raes_gym.contracts.clock import logical_time
 from raes_gym.contracts.participant import BACKEND, Participant
 from raes_gym.core.endings import Ending, terminal_reason_of
 from raes_gym.core.facts import EpisodeFacts, Lineage
@@ -36,6 +36,15 @@ class Lifecycle(NamedTuple):
     state: Payload
     history: list[Payload]
     closures: list[Payload]
+
+
+def logical_time(sequence_number: int, step: int) -> str:
+    """RFC 3339 text in which the day counts episodes of the lineage and the microsecond counts steps.
+
+    Records would differ between runs if they carried wall time.
+    """
+    moment = datetime(1970, 1, 1) + timedelta(days=sequence_number, microseconds=step)
+    return moment.isoformat(timespec="microseconds") + "Z"
 
 
 def lifecycle_of(participant: Participant, lineage: Lineage) -> Lifecycle:

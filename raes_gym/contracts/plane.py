@@ -25,7 +25,7 @@ from raes_gym.core.endings import LINEAGE_LENGTH, Ending
 from raes_gym.core.errors import OperationFailed
 
 # Upstream allows its store two seconds, which a full snapshot on a busy machine overruns.
-_PATIENCE = OperationSupervisionConfiguration(admission_ms=600_000, commit_ms=600_000, drain_ms=60_000)
+_TIMEOUTS = OperationSupervisionConfiguration(admission_ms=600_000, commit_ms=600_000, drain_ms=60_000)
 
 
 def submission(
@@ -94,25 +94,25 @@ class Plane:
             self.snapshot = self._start
         self.close()
         seed = self.snapshot.with_entries(dict(self.snapshot.entries), participant_behavior_history={})
-        self._plane = plane = RuntimeControlPlane(self._target, initial_snapshot=seed, supervision=_PATIENCE)
+        self._plane = plane = RuntimeControlPlane(self._target, initial_snapshot=seed, supervision=_TIMEOUTS)
         self._process = os.getpid()
         # A control plane that is still open when the interpreter collects it hangs the exit.
         atexit.register(self.close)
         address = self._participant.address
         if self.state is None:
-            self._settle(plane.initialize_participant_episode(address, episode_id=episode_id))
+            self._require_success(plane.initialize_participant_episode(address, episode_id=episode_id))
         else:
             reopen = plane.reset_participant_episode if self.running else plane.restart_participant_episode
-            self._settle(reopen(address, episode_id=episode_id, reason=OPENING_REASON))
+            self._require_success(reopen(address, episode_id=episode_id, reason=OPENING_REASON))
 
     def admit(
         self, surface: ParticipantDecisionSurfaceV2Model, contract: str, arguments: Mapping[str, Any]
     ) -> None:
         keywords = submission(self._participant, surface, contract, arguments)
-        self._settle(self._plane.admit_participant_decision_surface_selection_v2(**keywords))
+        self._require_success(self._plane.admit_participant_decision_surface_selection_v2(**keywords))
 
     def terminate(self, ending: Ending, detail: Ending | None = None) -> None:
-        self._settle(
+        self._require_success(
             self._plane.terminate_participant_episode(
                 self._participant.address,
                 terminal_reason=ParticipantEpisodeTerminalReason(ending.terminal_reason),
@@ -129,7 +129,7 @@ class Plane:
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._plane))
         self._plane = None
 
-    def _settle(self, receipt: OperationReceipt) -> None:
+    def _require_success(self, receipt: OperationReceipt) -> None:
         """A receipt says only that the request was well formed. The backend's verdict is in the status."""
         status = self._plane.get_operation(receipt.operation_id) if receipt.accepted else None
         self.snapshot = self._plane.snapshot

@@ -41,10 +41,10 @@ class Records:
 
     def decision_surface(self, lineage: Lineage, turns: Sequence[Turn]) -> ParticipantDecisionSurfaceV2Model:
         """D(p,e,k) for k = len(turns) - 1, whether or not the episode has ended since."""
-        return surfaces.decision_surface(self.decision(self._snapshot_then(lineage, turns), turns[-1]))
+        return surfaces.decision_surface(self.decision_then(lineage, turns))
 
     def context_view(self, lineage: Lineage, turns: Sequence[Turn]) -> ParticipantContextViewModel:
-        return surfaces.context_view(self.decision(self._snapshot_then(lineage, turns), turns[-1]))
+        return surfaces.context_view(self.decision_then(lineage, turns))
 
     def decision(self, snapshot: RuntimeSnapshot, last_turn: Turn) -> surfaces.Decision:
         return surfaces.Decision(self.participant, snapshot, self.digest(last_turn), last_turn.exhausted)
@@ -53,9 +53,10 @@ class Records:
         """A step's `post_state_digest`, and the `information_state_ref` of the surface that follows it."""
         return turn_digest(self._observations, self._actions, turn)
 
-    def _snapshot_then(self, lineage: Lineage, turns: Sequence[Turn]) -> RuntimeSnapshot:
+    def decision_then(self, lineage: Lineage, turns: Sequence[Turn]) -> surfaces.Decision:
+        """The decision that followed the last of `turns`, while the episode still ran."""
         running = EpisodeFacts(lineage[-1].episode_id, len(turns) - 1)
-        return self.snapshot([*lineage[:-1], running], turns)
+        return self.decision(self.snapshot([*lineage[:-1], running], turns), turns[-1])
 
     def _behavior(self, lineage: Lineage, turns: Sequence[Turn]) -> list[Payload]:
         episode_id, number = lineage[-1].episode_id, len(lineage) - 1

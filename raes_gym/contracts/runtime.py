@@ -1,10 +1,17 @@
-"""A simulator as a RAES participant runtime, and the target that holds it."""
+"""A simulator as a RAES participant runtime, and the target and manifest that present it as a backend."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib.metadata import version
 from typing import Any, Protocol
 
+from raes_backend_protocols.capabilities import (
+    BackendManifest,
+    ParticipantRuntimeCapabilities,
+    ProvisionerCapabilities,
+)
 from raes_backend_protocols.participant_runtime_base import BaseParticipantRuntime
+from raes_contracts.apparatus import ConceptBinding, RealizationSupportDeclaration
 from raes_contracts.diagnostics import Diagnostic
 from raes_contracts.participant_binding import ParticipantNativeActionExecution
 from raes_contracts.participant_episode import (
@@ -14,16 +21,16 @@ from raes_contracts.participant_episode import (
 from raes_contracts.realization_structure import validate_realization_value
 from raes_contracts.runtime_state import ApplyResult, RuntimeSnapshot
 from raes_contracts.runtime_value_limits import RUNTIME_SNAPSHOT_VALUE_LIMITS
+from raes_contracts.vocabulary import RealizationSupportMode
 from raes_runtime.registry import RuntimeTarget
 
 from raes_gym.contracts.behavior import action_result, step_events
-from raes_gym.contracts.clock import logical_time
-from raes_gym.contracts.lifecycle import closure_of
-from raes_gym.contracts.manifest import backend_manifest
-from raes_gym.contracts.participant import BACKEND, Participant
+from raes_gym.contracts.lifecycle import closure_of, logical_time
+from raes_gym.contracts.participant import BACKEND, EPISODE_CONTRACTS, RUNTIME, Participant
 from raes_gym.contracts.surfaces import decision_epoch, episode_events
 from raes_gym.core.facts import EpisodeFacts
 
+_SNAPSHOT = "runtime-snapshot-v1"
 _FULL = (
     "its snapshot has no room for another step (RAES caps it at 65,536 values and 8 MiB). "
     "Start a new episode on a new control plane, or play without one"
@@ -104,7 +111,7 @@ class SimulationRuntime(BaseParticipantRuntime):  # type: ignore[misc]
         return result
 
     def _model_action(self, request: Any, snapshot: RuntimeSnapshot, *, episode_id: str) -> Any:
-        contract, problem = request.action_contract_address, self._objection(request, snapshot)
+        contract, problem = request.action_contract_address, self._refusal(request, snapshot)
         digest = None if problem else self._simulation.act(contract, request.validated_selection.argument_map)
         if digest is None:
             message = f"The action was not applied: {problem or self._simulation.problem}."
@@ -117,7 +124,7 @@ class SimulationRuntime(BaseParticipantRuntime):  # type: ignore[misc]
             post_state_digest=digest,
         )
 
-    def _objection(self, request: Any, snapshot: RuntimeSnapshot) -> str | None:
+    def _refusal(self, request: Any, snapshot: RuntimeSnapshot) -> str | None:
         """What upstream would notice only after the simulator has moved, or never."""
         address = self._participant.address
         if request.participant_address != address or not self._is_current(snapshot):
@@ -181,3 +188,35 @@ class _NoProvisioner:
 def simulation_target(participant: Participant, simulation: Simulation) -> RuntimeTarget:
     runtime = SimulationRuntime(participant, simulation)
     return RuntimeTarget(BACKEND, backend_manifest(), _NoProvisioner(), participant_runtime=runtime)
+
+
+def backend_manifest() -> BackendManifest:
+    """A participant runtime and nothing else. RAES requires every backend to name some node that it knows."""
+    operations = ("backend-manifest-v2", "operation-receipt-v1", "operation-status-v1")
+    nodes = RealizationSupportDeclaration(
+        domain="runtime-realization",
+        support_mode=RealizationSupportMode.CONSTRAINED,
+        supported_constraint_kinds=frozenset({"node-type"}),
+        disclosure_kinds=frozenset({_SNAPSHOT}),
+    )
+    return BackendManifest(
+        name=BACKEND,
+        version=version("raes-gym"),
+        compatible_processors=frozenset({"raes-reference-processor"}),
+        supported_contract_versions=frozenset({*operations, _SNAPSHOT, *EPISODE_CONTRACTS}),
+        participant_runtime=ParticipantRuntimeCapabilities(
+            name=RUNTIME,
+            supported_participant_roles=frozenset({"red", "blue", "green", "white"}),
+            supported_behavior_features=frozenset(
+                {"observation_boundaries", "action_contracts", "behavior_history"}
+            ),
+            supported_interaction_features=frozenset({"x-raes-gym:one-participant"}),
+        ),
+        provisioner=ProvisionerCapabilities(
+            name=f"{BACKEND}-provisions-nothing",
+            supported_node_types=frozenset({"compute"}),
+            supported_os_families=frozenset({"linux"}),
+        ),
+        realization_support=(nodes,),
+        concept_bindings=(ConceptBinding("capabilities.provisioner.supported_node_types", "assets"),),
+    )

@@ -11,7 +11,7 @@ from raes_contracts.participant_decision_surface_delivery import deliver_partici
 from raes_contracts.runtime_state import RuntimeSnapshot
 from raes_processor import models
 
-from raes_gym.contracts.clock import logical_time
+from raes_gym.contracts.lifecycle import logical_time
 from raes_gym.contracts.participant import BACKEND, DECISION_MODE, Participant
 
 # No ref here depends on the scenario's text or the episode's digest: both cover what is hidden.

@@ -13,7 +13,6 @@ from raes_processor.models import RuntimeModel, resolve_participant_action_argum
 from raes_runtime.registry import RuntimeTarget
 
 from raes_gym.contracts.behavior import checked_copy, turn_digest
-from raes_gym.contracts.contract_spaces import contract_actions
 from raes_gym.contracts.participant import participant_of
 from raes_gym.contracts.plane import Plane
 from raes_gym.contracts.surfaces import Decision, decision_surface
@@ -23,6 +22,7 @@ from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.endings import Ending
 from raes_gym.core.errors import EpisodeNotRunning, InputError, OperationFailed, ScenarioError
 from raes_gym.core.facts import Turn
+from raes_gym.scenarios.actions import unbound_actions
 
 Reader: TypeAlias = Callable[[RuntimeSnapshot], Any]
 
@@ -64,7 +64,8 @@ class BackendEnv(gym.Env[Any, Any]):
             )
         self._participant = participant_of(_compiled(scenario), agent)
         self.observation_space = observation_space
-        self.action_space, self._decode = contract_actions(self._participant)
+        contracts = [self._participant.model.action_contracts[each] for each in self._participant.actions]
+        self.action_space, self._decode = unbound_actions(contracts)
         self._observations = Codec(observation_space, "observation")
         self._actions = Codec(self.action_space, "action", actions=True)
         self._observe, self._reward, self._finished, self._seed = observe, reward, finished, seed

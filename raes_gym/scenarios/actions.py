@@ -1,16 +1,17 @@
 """What a participant may do: its action space, from the scenario's action contracts."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.batches import Space, map_leaves, stack
+from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
 from raes_gym.scenarios.arguments import Arguments
-from raes_gym.scenarios.choices import MAX_CHOICES, Choice, Choices, choices_of
-from raes_gym.scenarios.key_paths import ACTIONS, mistake
+from raes_gym.scenarios.choices import MAX_CHOICES, Choice, Choices, choices_of, finite_values
+from raes_gym.scenarios.key_paths import BINDINGS, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding
@@ -49,11 +50,9 @@ class Alternatives:
 
 def _widened(leaf: Space, value: Any) -> Any:
     # Rows of a batch share a dtype. Only float64 keeps each contract's values, alone and in any batch.
-    return (
-        np.asarray(value, np.float64)
-        if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind == "f"
-        else value
-    )
+    if isinstance(leaf, spaces.Box) and leaf.low.dtype.kind == "f":
+        return np.asarray(value, np.float64)
+    return value
 
 
 Actions: TypeAlias = Arguments | Choices | Alternatives
@@ -63,7 +62,7 @@ def bind_actions(contracts: Sequence[Any], bindings: Sequence["ActionBinding"], 
     """The participant's actions, from raes's compiled contracts and the env's action space."""
     bound: dict[str, list[tuple[str, ActionBinding]]] = {contract.name: [] for contract in contracts}
     for index, binding in enumerate(bindings):
-        field = f"{ACTIONS}[{index}]"
+        field = f"{BINDINGS}[{index}]"
         if binding.contract not in bound:
             raise mistake(f"{field}.contract", f"{binding.contract!r} is not among {listed(bound)}.")
         bound[binding.contract].append((field, binding))
@@ -89,14 +88,13 @@ def bind_actions(contracts: Sequence[Any], bindings: Sequence["ActionBinding"], 
 
 
 def _offers_all(contract: Any, raw: spaces.Discrete[Any]) -> bool:
+    """Whether the contract's one argument may be any action of the env."""
+    if len(contract.argument_definitions) != 1:
+        return False
+    (definition,) = contract.argument_definitions
     first, last = int(raw.start), int(raw.start) + int(raw.n) - 1
-    offers = [
-        not definition["allowed_values"]
-        and definition["minimum"] in (None, first)
-        and definition["maximum"] in (None, last)
-        for definition in contract.argument_definitions
-    ]
-    return offers == [True]
+    is_whole_range = definition["minimum"] in (None, first) and definition["maximum"] in (None, last)
+    return is_whole_range and not definition["allowed_values"]
 
 
 def _check_arguments(contract: Any, bindings: Sequence[tuple[str, "ActionBinding"]]) -> None:
@@ -110,3 +108,67 @@ def _check_arguments(contract: Any, bindings: Sequence[tuple[str, "ActionBinding
             raise mistake(f"{field}.normalization", "raes_gym never alters an action. Use identity.")
         if definition["omission"] == "omit":
             raise mistake(f"{field}.omission", "the env needs a whole action. Use reject or use_default.")
+
+
+class Decoded(NamedTuple):
+    """A space, and the function from its values to what RAES is sent."""
+
+    space: Space
+    decode: Callable[[Any], Any]
+
+
+def unbound_actions(contracts: Sequence[Any]) -> Decoded:
+    """The actions of a backend that has no space to bind to. They decode to (contract address, arguments).
+
+    Choices of several contracts are numbered through, from 0.
+    """
+    decoded = [_contract_space(contract) for contract in contracts]
+    each = [contract.space for contract in decoded]
+
+    def selection(index: int, value: Any) -> tuple[str, Any]:
+        return contracts[index].address, decoded[index].decode(value)
+
+    if len(each) == 1:
+        return Decoded(each[0], lambda action: selection(0, action))
+    sizes = [int(space.n) for space in each if isinstance(space, spaces.Discrete)]
+    if len(sizes) < len(each):
+        return Decoded(spaces.OneOf(each), lambda action: selection(*action))
+    starts = np.cumsum([0, *sizes])
+
+    def numbered(action: int) -> tuple[str, Any]:
+        index = int(starts.searchsorted(action, "right")) - 1
+        return selection(index, action - starts[index])
+
+    return Decoded(spaces.Discrete(starts[-1]), numbered)
+
+
+def _contract_space(contract: Any) -> Decoded:
+    arguments = {each["name"]: _argument_space(contract.name, each) for each in contract.argument_definitions}
+    if not arguments:
+        return Decoded(spaces.Discrete(1), lambda _: {})
+    if len(arguments) == 1:
+        ((name, only),) = arguments.items()
+        return Decoded(only.space, lambda value: {name: only.decode(value)})
+    return Decoded(
+        spaces.Dict({name: argument.space for name, argument in arguments.items()}),
+        lambda values: {name: argument.decode(values[name]) for name, argument in arguments.items()},
+    )
+
+
+def _argument_space(contract: str, definition: Mapping[str, Any]) -> Decoded:
+    low, high, length = definition["minimum"], definition["maximum"], definition["max_items"]
+    is_single = definition["cardinality"] == "one"
+    is_vector = not is_single and length and definition["min_items"] == length
+    values = finite_values(definition, low, high)
+    if values and is_single:
+        return Decoded(spaces.Discrete(len(values)), lambda index: values[index])
+    if values and is_vector:
+        return Decoded(spaces.MultiDiscrete([len(values)] * length), lambda row: [values[i] for i in row])
+    if definition["value_type"] == "number" and (is_single or is_vector):
+        low, high = -np.inf if low is None else low, np.inf if high is None else high
+        box = spaces.Box(low, high, () if is_single else (length,), np.float64)
+        return Decoded(box, lambda value: np.asarray(value).tolist())
+    raise ScenarioError(
+        f"action_contracts.{contract}.arguments.{definition['name']} fits no action space. Make it a number, "
+        "a boolean, an integer with both bounds, or one of allowed_values. A list needs one length."
+    )

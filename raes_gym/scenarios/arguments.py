@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from raes_gym.core.batches import ARRAY_SPACES, Space, dig
 from raes_gym.core.space_json import canonical_json, value_from_json, value_to_json
-from raes_gym.scenarios.key_paths import ACTIONS, KeyPath, children, is_nested, locate, mistake, span_of
+from raes_gym.scenarios.key_paths import BINDINGS, KeyPath, children, is_nested, locate, mistake, span_of
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding
@@ -66,13 +66,15 @@ class Arguments:
             return _narrowed_text(space, arguments[0]) if isinstance(space, spaces.Text) else space
         if is_nested(space):
             inside = [(key, self._narrowed(child, (*path, key))) for key, child in children(space).items()]
-            return (
-                spaces.Dict(inside) if isinstance(space, spaces.Dict) else spaces.Tuple(s for _, s in inside)
-            )
+            if isinstance(space, spaces.Dict):
+                return spaces.Dict(inside)
+            return spaces.Tuple(child for _, child in inside)
         spans = [argument.span for argument in arguments if argument.span]
         ends = [0, *(span.stop for span in spans)]
         if not spans or ends != [*(span.start for span in spans), math.prod(space.shape)]:
-            raise mistake(self._field, f"they must fill {_place(path)} exactly once. Bind them in {ACTIONS}.")
+            raise mistake(
+                self._field, f"they must fill {_place(path)} exactly once. Bind them in {BINDINGS}."
+            )
         return _narrowed_array(space, arguments, self._field)
 
     def contract_of(self, action: Any) -> int:
@@ -82,9 +84,8 @@ class Arguments:
         """Why one action of the right form breaks a bound."""
         for argument, span in self._boxes:
             # As Python floats, which is how raes compares them; NumPy would round the bounds to float32.
-            values = (
-                np.asarray(dig(action, argument.path) if argument.path else action).ravel().tolist()[span]
-            )
+            part = dig(action, argument.path) if argument.path else action
+            values = np.asarray(part).ravel().tolist()[span]
             if values and (min(values) < argument.low or max(values) > argument.high):
                 index = next(i for i, x in enumerate(values) if not argument.low <= x <= argument.high)
                 return f"{argument.name}[{index}] is {values[index]!r}, {_outside(argument)}"
@@ -113,12 +114,10 @@ class Arguments:
                 inside = {key: build(child, (*path, key)) for key, child in children(space).items()}
                 return inside if isinstance(space, spaces.Dict) else tuple(inside.values())
             parts = [given[argument.name] for argument in self._by_path[path]]
+            if isinstance(space, spaces.Text):
+                return parts[0]
             if self._by_path[path][0].span is None:
-                return (
-                    parts[0]
-                    if isinstance(space, spaces.Text)
-                    else value_from_json(space, json.loads(parts[0]))
-                )
+                return value_from_json(space, json.loads(parts[0]))
             exact = np.hstack(parts).reshape(space.shape)
             with np.errstate(over="ignore", invalid="ignore"):
                 cast = exact.astype(space.dtype)
@@ -146,27 +145,29 @@ def _bind(
     own = [(at, binding) for at, binding in bindings if binding.argument in (definition["name"], None)]
     if len(own) > 1 or (not own and len(contract.argument_definitions) > 1):
         raise mistake(
-            field, f"needs exactly one entry in {ACTIONS}, which says what part of the action it is."
+            field, f"needs exactly one entry in {BINDINGS}, which says what part of the action it is."
         )
-    at, key, text = (own[0][0], own[0][1].key, own[0][1].slice) if own else (field, [], None)
-    path, space = locate(raw, key, f"{at}.key")
+    at, binding = own[0] if own else (field, None)
+    text = binding.slice if binding else None
+    path, space = locate(raw, binding.key if binding else [], f"{at}.key")
     if definition["allowed_values"]:
-        raise mistake(f"{field}.allowed_values", f"give the env's action for each, as `values` in {ACTIONS}.")
+        raise mistake(
+            f"{field}.allowed_values", f"give the env's action for each, as `values` in {BINDINGS}."
+        )
 
     is_array = isinstance(space, ARRAY_SPACES)
     wanted = "number" if isinstance(space, spaces.Box) else "integer" if is_array else "string"
     if definition["value_type"] != wanted:
         raise mistake(
             f"{field}.value_type",
-            f"must be {wanted} to fill a {type(space).__name__}. Or give `key` or `values` in {ACTIONS}.",
+            f"must be {wanted} to fill a {type(space).__name__}. Or give `key` or `values` in {BINDINGS}.",
         )
     if not is_array and text is not None:
         raise mistake(f"{at}.slice", f"a {type(space).__name__} cannot be sliced.")
     span = span_of(text, math.prod(space.shape or ()), f"{at}.slice") if is_array else None
     _check_cardinality(definition, field, span)
-    low, high = (
-        definition[k] for k in (("minimum", "maximum") if is_array else ("min_length", "max_length"))
-    )
+    low = definition["minimum" if is_array else "min_length"]
+    high = definition["maximum" if is_array else "max_length"]
     return _Argument(
         definition["name"],
         path,
@@ -223,7 +224,8 @@ def _narrowed_array(space: Any, arguments: Sequence[_Argument], field: str) -> S
                     f"{field}.{argument.name}.{word}",
                     f"{bound} is outside the env's own [{least}, {greatest}].",
                 )
-            ends[argument.span] = (np.maximum if inward > 0 else np.minimum)(ends[argument.span], inner)
+            tighter = np.maximum if inward > 0 else np.minimum
+            ends[argument.span] = tighter(ends[argument.span], inner)
         if (low > high).any():
             raise mistake(
                 f"{field}.{argument.name}", "no value of the env's action lies within these bounds."
@@ -244,7 +246,8 @@ def _rounded_inward(bound: float, dtype: np.dtype[Any], inward: int) -> float:
         return math.ceil(bound) if inward > 0 else math.floor(bound)
     with np.errstate(over="ignore"):
         near = dtype.type(bound)
-    return float(near if (float(near) - bound) * inward >= 0 else np.nextafter(near, inward * math.inf))
+    is_inside = (float(near) - bound) * inward >= 0
+    return float(near if is_inside else np.nextafter(near, inward * math.inf))
 
 
 def _narrowed_text(space: spaces.Text, argument: _Argument) -> Space:

@@ -1,10 +1,13 @@
-"""The scenario that an env's spaces imply."""
+"""Short, readable SDL text from plain values, such as the scenario that an env implies. It needs no raes."""
 
 import itertools
+import json
 import math
 import re
+import textwrap
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,7 @@ from gymnasium import spaces
 
 from raes_gym.core.batches import ARRAY_SPACES, Space
 from raes_gym.scenarios.arguments import bounds_of
-from raes_gym.scenarios.key_paths import KeyPath, leaves
-from raes_gym.scenarios.sdl_text import Draft, sdl_text
+from raes_gym.scenarios.key_paths import BINDINGS, BUDGETS, CHANNELS, CONTRACT_PREFIX, ENV, KeyPath, leaves
 
 CONTRACT = "act"
 REWARD = {"ref": "reward", "of": "reward"}
@@ -21,6 +23,30 @@ REWARD = {"ref": "reward", "of": "reward"}
 _MAX_ARGUMENTS = 256
 # raes's canonical JSON has no greater integer.
 _MAX_INTEGER = 2**53 - 1
+_PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.ASCII | re.IGNORECASE)
+# The one precondition and the one effect that raes_gym checks, as a contract describes them.
+NOT_ENDED, ONE_STEP = "Not ended.", "One step."
+_EVIDENCE = "evidence.episode"
+# raes demands these five of every argument.
+_VERBATIM = (
+    "normalization: identity, normalization_disclosure_ref: unchanged,\n"
+    "omission: reject, omission_disclosure_ref: required, loss_disclosure_ref: lossless"
+)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The parts in which generated scenarios differ."""
+
+    name: str
+    description: str
+    contracts: Mapping[str, Mapping[str, Mapping[str, Any]]]  # contract: argument: its definition
+    bindings: Sequence[Mapping[str, Any]]
+    shown: Sequence[Mapping[str, Any]]  # channels
+    hidden: Sequence[Mapping[str, Any]] = ()
+    env: Mapping[str, Any] = field(default_factory=dict)
+    budgets: Mapping[str, Any] = field(default_factory=dict)
+    failure_classes: Sequence[str] = ("backend_error",)
 
 
 def implied_scenario(observation_space: Space, action_space: Space) -> str:
@@ -67,8 +93,9 @@ def _pieces(part: Space, box_limit: float | None, most: int) -> dict[str, dict[s
             limit = max(box_limit, float(rounded))
             low, high = np.maximum(low * 1, -limit), np.minimum(high * 1, limit)
     cuts = (np.flatnonzero((low[1:] != low[:-1]) | (high[1:] != high[:-1])) + 1).tolist()
+    edges = [0, *cuts, len(low)] if len(cuts) < most else [0, len(low)]
     pieces = {}
-    for start, stop in itertools.pairwise([0, *(cuts if len(cuts) < most else ()), len(low)]):
+    for start, stop in itertools.pairwise(edges):
         definition: dict[str, Any] = {"value_type": "number" if isinstance(part, spaces.Box) else "integer"}
         bounds = {
             "minimum": low[start:stop].min(initial=math.inf),
@@ -91,5 +118,106 @@ def identifier(words: Iterable[Any], taken: Collection[str] = ()) -> str:
     ascii_words = unicodedata.normalize("NFKD", "_".join(map(str, words))).encode("ascii", "ignore").decode()
     stem = re.sub(r"[^a-z0-9]+", "_", ascii_words.lower()).strip("_")[:48]
     # raes gives a key named "source" a meaning of its own.
-    stem = stem if stem[:1].isalpha() and stem != "source" else f"part_{stem}".rstrip("_")
-    return next(name for n in itertools.count(1) if (name := stem + (f"_{n}" if n > 1 else "")) not in taken)
+    if not stem[:1].isalpha() or stem == "source":
+        stem = f"part_{stem}".rstrip("_")
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
+
+
+def sdl_text(draft: Draft) -> str:
+    names = list(draft.contracts)
+    addresses = [CONTRACT_PREFIX + name for name in names]
+    shown, hidden = ([channel["ref"] for channel in channels] for channels in (draft.shown, draft.hidden))
+    contracts = "".join(
+        _contract(name, arguments, shown[0], draft.failure_classes)
+        for name, arguments in draft.contracts.items()
+    )
+    rules = [
+        *(_rule(ref, "telemetry_stream", "observable", "sensor") for ref in shown),
+        *(_rule(ref, "hidden_truth", "hidden", "withheld") for ref in hidden),
+        *(_rule(ref, "observable_resource", "observable", "actuator") for ref in addresses),
+        _rule(_EVIDENCE, "archival_evidence", "evidence_only", "run") | {"evidence_refs": [_EVIDENCE]},
+    ]
+    extensions = {
+        ENV: draft.env,
+        CHANNELS: [*draft.shown, *draft.hidden],
+        BINDINGS: draft.bindings,
+        BUDGETS: draft.budgets,
+    }
+    extended = "".join(_entry(key, value) for key, value in extensions.items() if value)
+    return f"""\
+name: {draft.name}
+version: 1.0.0
+description: {_flow(draft.description)}
+
+agents:
+  participant: {_flow({"role": "green", "actions": names, "observation_boundaries": ["view"]})}
+
+behavior_specifications:
+  episode:
+    semantic_version: 1.0.0
+    behavior_mode: policy-directed
+    participant_refs: [participant]
+    action_contract_refs: {_flow(names)}
+    observation_boundary_refs: [view]
+    extensions:
+{textwrap.indent(extended, " " * 6)}
+observation_boundaries:
+  view:
+    projection_basis: The channels that a view rule shows.
+    redaction_policy: All else is left out.
+    latency_profile: same-step
+    observable_refs: {_flow(shown + addresses)}
+    hidden_refs: {_flow(hidden)}
+    evidence_refs: [{_EVIDENCE}]
+{textwrap.indent(_entry("view_rules", rules), " " * 4)}
+action_contracts:
+{textwrap.indent(contracts, "  ")}"""
+
+
+def _contract(
+    name: str, arguments: Mapping[str, Mapping[str, Any]], target: str, failure_classes: Sequence[str]
+) -> str:
+    defined = "".join(
+        f"    {_flow(argument)}: {_flow(definition)[:-1]},\n{textwrap.indent(_VERBATIM, ' ' * 6)}}}\n"
+        for argument, definition in arguments.items()
+    )
+    return f"""\
+{name}:
+  semantic_version: 1.0.0
+  behavioral_granularity: atomic
+  procedure_basis: One step of the env.
+  realization_profile: gymnasium
+  fidelity_claim: That of the env.
+  preconditions: [{{precondition_id: running, precondition_class: realization, description: {NOT_ENDED}}}]
+  effects:
+    - {{effect_id: stepped, effect_class: intended_effect, description: {ONE_STEP}, target_refs: [{target}]}}
+  failure_classes: {_flow(failure_classes)}
+  arguments:{"" if defined else " {}"}
+{defined}"""
+
+
+def _rule(ref: str, kind: str, disposition: str, basis: str) -> dict[str, Any]:
+    return {
+        "information_ref": ref,
+        "disposition": disposition,
+        "boundary_class": kind,
+        "visibility_basis": basis,
+    }
+
+
+def _entry(key: str, value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{key}: {_flow(value)}\n"
+    return f"{key}:\n" + "".join(f"  - {_flow(item)}\n" for item in value)
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML. PyYAML would leave strings such as 1e5 bare, which raes reads as numbers."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str) and _PLAIN.fullmatch(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)

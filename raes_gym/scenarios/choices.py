@@ -10,7 +10,7 @@ from gymnasium import spaces
 from raes_gym.core.batches import Space, pick, stack, take
 from raes_gym.core.errors import ActionRefused
 from raes_gym.core.space_json import MALFORMED, value_from_json
-from raes_gym.scenarios.key_paths import ACTIONS, mistake
+from raes_gym.scenarios.key_paths import BINDINGS, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import ActionBinding
@@ -30,24 +30,22 @@ def choices_of(
     """The choices of a contract of at most one argument, which without `values` is the env's action."""
     field = f"action_contracts.{contract.name}.arguments"
     definitions = contract.argument_definitions
-    if (
-        len(definitions) > 1
-        or len(bindings) > 1
-        or any(binding.key or binding.slice for _, binding in bindings)
-    ):
+    fills_a_part = any(binding.key or binding.slice for _, binding in bindings)
+    if len(definitions) > 1 or len(bindings) > 1 or fills_a_part:
         raise mistake(
-            field, f"a contract of choices has at most one argument, and no key or slice in {ACTIONS}."
+            field, f"a contract of choices has at most one argument, and no key or slice in {BINDINGS}."
         )
     values: Any = bindings[0][1].values if bindings else None
     if definitions:
         name = definitions[0]["name"]
         field = f"{field}.{name}"
-        domain = _domain(definitions[0], field, raw if values is None else None)
-        if not domain or domain[max(room, 0) :]:
+        domain = _offered_values(definitions[0], field, raw if values is None else None)
+        beyond_room = domain[max(room, 0) :]  # len() overflows on a huge range
+        if not domain or beyond_room:
             raise mistake(field, f"offer at least one choice, and at most {MAX_CHOICES:,} choices in all.")
         offered = [{name: value} for value in domain]
     elif values is None:
-        raise mistake(field, f"it has none, so give the env's action as `values` in {ACTIONS}.")
+        raise mistake(field, f"it has none, so give the env's action as `values` in {BINDINGS}.")
     else:
         offered = [{}]
     if values is None:
@@ -62,22 +60,32 @@ def choices_of(
     ]
 
 
-def _domain(definition: Mapping[str, Any], field: str, default: Any) -> Sequence[Any]:
-    if definition["cardinality"] != "one":
-        raise mistake(f"{field}.cardinality", "must be one for a choice.")
-    if default is not None and definition["value_type"] != "integer":
-        raise mistake(f"{field}.value_type", f"must be integer, unless {ACTIONS} gives `values` for it.")
+def finite_values(
+    definition: Mapping[str, Any], low: float | None, high: float | None
+) -> Sequence[Any] | None:
+    """Every value that an argument may take within these bounds, or None if they cannot be listed."""
     if definition["allowed_values"]:
-        return definition["allowed_values"]  # type: ignore[no-any-return]
+        return list(definition["allowed_values"])
     if definition["value_type"] == "boolean":
         return [False, True]
+    if definition["value_type"] == "integer" and low is not None and high is not None:
+        return range(math.ceil(low), math.floor(high) + 1)
+    return None
+
+
+def _offered_values(definition: Mapping[str, Any], field: str, discrete: Any) -> Sequence[Any]:
+    """`discrete` is the env's action space if the argument is that action itself, and else None."""
+    if definition["cardinality"] != "one":
+        raise mistake(f"{field}.cardinality", "must be one for a choice.")
     low, high = definition["minimum"], definition["maximum"]
-    if default is not None:
-        low = int(default.start) if low is None else low
-        high = int(default.start + default.n - 1) if high is None else high
-    if definition["value_type"] != "integer" or low is None or high is None:
+    if discrete is not None:
+        if definition["value_type"] != "integer":
+            raise mistake(f"{field}.value_type", f"must be integer, unless {BINDINGS} gives `values` for it.")
+        low = int(discrete.start) if low is None else low
+        high = int(discrete.start + discrete.n - 1) if high is None else high
+    if (values := finite_values(definition, low, high)) is None:
         raise mistake(field, "list its allowed_values, or make it an integer with a minimum and a maximum.")
-    return range(math.ceil(low), math.floor(high) + 1)
+    return values
 
 
 def _env_action(raw: Space, data: Any, field: str) -> Any:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, V
 
 from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.scenarios.key_paths import ACTIONS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
+from raes_gym.scenarios.key_paths import BINDINGS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
 
 Key = Annotated[list[str | int], BeforeValidator(lambda key: key if isinstance(key, list) else [key])]
 Slice = Annotated[str, Field(pattern=SLICE)]
@@ -31,7 +31,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
-class Env(_Strict):
+class EnvBinding(_Strict):
     id: str | None = None
     kwargs: Annotated[dict[str, Any], BeforeValidator(_keyword_arguments)] = {}
     step_seconds: Positive | None = None
@@ -68,7 +68,7 @@ class Budgets(_Strict):
 class Extensions(_Strict):
     model_config = ConfigDict(alias_generator=lambda term: f"{OWNER}:{term}")
 
-    env: Env = Env()
+    env: EnvBinding = EnvBinding()
     channels: list[Channel] = []
     actions: list[ActionBinding] = []
     budgets: Budgets = Budgets()
@@ -76,7 +76,7 @@ class Extensions(_Strict):
 
 _KEYS = {
     term: list(model.model_fields)
-    for term, model in ((ENV, Env), (CHANNELS, Channel), (ACTIONS, ActionBinding), (BUDGETS, Budgets))
+    for term, model in ((ENV, EnvBinding), (CHANNELS, Channel), (BINDINGS, ActionBinding), (BUDGETS, Budgets))
 }
 
 

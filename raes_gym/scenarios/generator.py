@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from raes_gym.core.batches import Space
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError
-from raes_gym.scenarios.authoring import CONTRACT, REWARD, identifier, key_of, whole_action
+from raes_gym.scenarios.authoring import CONTRACT, REWARD, Draft, identifier, key_of, sdl_text, whole_action
 from raes_gym.scenarios.budgets import EFFORT, STEPS, USES
 from raes_gym.scenarios.choices import MAX_CHOICES
 from raes_gym.scenarios.key_paths import SLICE, KeyPath, children, leaves, locate, mistake, span_of
-from raes_gym.scenarios.sdl_text import Draft, sdl_text
 from raes_gym.scenarios.view import row_count
 
 _Masks = dict[KeyPath, NDArray[np.bool_]]
@@ -44,9 +43,8 @@ def scenario_text(
 ) -> str:
     """SDL for an env's spaces. `env` holds its `id` and its `kwargs` as JSON, where these rebuild it."""
     hides_reward = "reward" in options.hide and "reward" not in children(observation_space)
-    masks = _hidden_rows(
-        observation_space, [name for name in options.hide if name != "reward" or not hides_reward]
-    )
+    hidden_parts = [name for name in options.hide if not (hides_reward and name == "reward")]
+    masks = _hidden_rows(observation_space, hidden_parts)
     channels = [*_observation_channels(observation_space, (), masks), (REWARD, hides_reward)]
     for key in dict.fromkeys(options.show_info):
         channels.append(({"ref": f"info.{identifier([key])}", "of": "info", "key": key}, False))
@@ -60,13 +58,13 @@ def scenario_text(
     for name in [*(budgets if options.show_budgets else ()), *(USES + entry["contract"] for entry in uses)]:
         channels.append(({"ref": f"left.{name}", "of": "budget", "key": name}, False))
 
-    refs: dict[str, bool] = {}
-    named = []
+    shown: list[dict[str, Any]] = []
+    hidden: list[dict[str, Any]] = []
+    refs: set[str] = set()
     for channel, is_hidden in channels:
         ref = channel["ref"] if channel["ref"] not in refs else f"{channel['ref']}.{len(refs)}"
-        refs[ref] = is_hidden
-        named.append(channel | {"ref": ref})
-    shown = [channel for channel in named if not refs[channel["ref"]]]
+        refs.add(ref)
+        (hidden if is_hidden else shown).append(channel | {"ref": ref})
     if not shown:
         raise InputError("That hides everything. Leave a part of the observation to be seen.")
     return sdl_text(
@@ -76,14 +74,20 @@ def scenario_text(
             contracts=contracts,
             bindings=bindings,
             shown=shown,
-            hidden=[channel for channel in named if refs[channel["ref"]]],
-            env={key: _carried(value) if key == "kwargs" else value for key, value in env.items() if value},
+            hidden=hidden,
+            env={
+                key: _kwargs_in_sdl(value) if key == "kwargs" else value
+                for key, value in env.items()
+                if value
+            },
             budgets=budgets | ({"uses": uses} if uses else {}),
+            # So that records can say `unknown` of a precondition or effect that the author goes on to write.
+            failure_classes=("backend_error", "unknown"),
         )
     )
 
 
-def _carried(kwargs: Mapping[str, Any]) -> Any:
+def _kwargs_in_sdl(kwargs: Mapping[str, Any]) -> Any:
     """As a mapping, unless raes would refuse or rewrite a key or a long integer in it. Then as JSON text."""
     text = json.dumps(kwargs)
     return text if re.search(r'"(source|[^"]*[^a-z0-9_$"][^"]*)":|\d{16}', text) else kwargs
@@ -144,11 +148,9 @@ def _contracts(space: Space, options: Options) -> tuple[dict[str, Any], list[Any
     if len(free) + len(names) != space.n:
         raise InputError(f"Uses are limited for {list(names)}, which are not all actions of {space}.")
     contracts = {CONTRACT: {"action": {"value_type": "integer", "allowed_values": free}}} if free else {}
-    return (
-        contracts | {name: {} for name in names.values()},
-        [{"contract": name, "values": [value]} for value, name in names.items()],
-        [
-            {"contract": names[value], "limit": np.array(most).item()}
-            for value, most in options.max_uses.items()
-        ],
-    )
+    bindings, uses = [], []
+    for value, most in options.max_uses.items():
+        contracts[names[value]] = {}
+        bindings.append({"contract": names[value], "values": [int(value)]})
+        uses.append({"contract": names[value], "limit": np.array(most).item()})
+    return contracts, bindings, uses

@@ -10,7 +10,8 @@ from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
 
 OWNER = "x-raes-gym"
-ENV, CHANNELS, ACTIONS, BUDGETS = (f"{OWNER}:{term}" for term in ("env", "channels", "actions", "budgets"))
+ENV, CHANNELS = f"{OWNER}:env", f"{OWNER}:channels"
+BINDINGS, BUDGETS = f"{OWNER}:actions", f"{OWNER}:budgets"
 CONTRACT_PREFIX = "participant.action-contract."
 SLICE = r"^(-?[0-9]{1,12})?:(-?[0-9]{1,12})?$"
 
@@ -59,7 +60,8 @@ def span_of(text: str | None, length: int, field: str) -> slice:
     if text is None:
         return slice(0, length)
     first, last = text.split(":")
-    start, stop = (end + length if end < 0 else end for end in (int(first or 0), int(last or length)))
+    start, stop = int(first or 0), int(last or length)
+    start, stop = (end + length if end < 0 else end for end in (start, stop))
     if not 0 <= start < stop <= length:
         raise mistake(field, f"{text} is empty or out of range. Choose a slice within 0:{length}.")
     return slice(start, stop)

@@ -38,7 +38,6 @@ class Scenario:
     extensions: "Extensions" = field(repr=False, compare=False)
     contract_addresses: tuple[str, ...]  # in the order of the agent's `actions`
     visible_refs: tuple[str, ...]  # the channels that a view rule shows; action contracts are not among them
-    withheld_refs: tuple[str, ...]  # the refs of all other view rules
 
     @property
     def env_id(self) -> str | None:
@@ -106,9 +105,9 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         contracts = tuple(participant.action_contract_addresses)
         rules = boundary.spec["view_rules"]
         is_shown = {rule["information_ref"]: rule["disposition"] in SHOWN for rule in rules}
-        withheld = tuple(ref for ref, shown in is_shown.items() if not shown)
+        withheld = {ref for ref, shown in is_shown.items() if not shown} | set(boundary.hidden_refs)
         for address in contracts:
-            check_effects(model.action_contracts[address], {*withheld, *boundary.hidden_refs})
+            check_effects(model.action_contracts[address], withheld)
     return Scenario(
         text=text,
         source=source,
@@ -118,7 +117,6 @@ def parse_scenario(text: str, source: str = "scenario") -> Scenario:
         extensions=extensions,
         contract_addresses=contracts,
         visible_refs=tuple(ref for ref, shown in is_shown.items() if shown and ref not in contracts),
-        withheld_refs=withheld,
     )
 
 

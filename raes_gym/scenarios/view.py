@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _SomeRows:
     """Some rows of an array, along its first axis."""
 
     space: Space
@@ -61,7 +61,7 @@ class _Members:
         return tuple(shown.values()) if self.is_tuple else shown
 
 
-_Projection = _Rows | _Whole | _Members
+_Projection = _SomeRows | _Whole | _Members
 
 
 class View:
@@ -80,21 +80,23 @@ class View:
         self.shows_reward = any(channel.of == "reward" for channel in shown)
         self.info_keys = _info_keys(channels)
         self.visible_info_keys = _info_keys(shown)
-        self._gauges = {channel.ref: str(channel.key[0]) for channel in shown if channel.of == "budget"}
-        self.shown_budgets = tuple(self._gauges.values())
+        self._budget_channels = {
+            channel.ref: str(channel.key[0]) for channel in shown if channel.of == "budget"
+        }
+        self.shown_budgets = tuple(self._budget_channels.values())
 
         masks = _shown_rows(channels, visible, raw)
         project = _projection(raw, (), masks)
-        if project is None and not self._gauges:
+        if project is None and not self._budget_channels:
             raise mistake(
                 CHANNELS, "no view rule shows any of the observation. Show a part of it, or a budget."
             )
         self._project = project
         self._appends = project is None or _is_float_vector(project.space)
         self._is_dict = project is not None and isinstance(project.space, spaces.Dict)
-        self.space = self._with_gauges([limits[name] for name in self.shown_budgets])
+        self.space = self._space_with_budgets([limits[name] for name in self.shown_budgets])
 
-    def _with_gauges(self, limits: list[float]) -> Space:
+    def _space_with_budgets(self, limits: list[float]) -> Space:
         base: Any = self._project.space if self._project else spaces.Box(0, 0, (0,), np.float32)
         if not limits:
             return base  # type: ignore[no-any-return]
@@ -104,7 +106,7 @@ class View:
             low, high = np.append(base.low, [0.0] * len(highs)), np.append(base.high, highs)
             return spaces.Box(low.astype(base.dtype), high.astype(base.dtype), dtype=base.dtype)
         members = children(base) if self._is_dict else {"observation": base}
-        for ref, limit in zip(self._gauges, highs, strict=True):
+        for ref, limit in zip(self._budget_channels, highs, strict=True):
             if ref in members:
                 raise mistake(CHANNELS, f"the observation already has a key {ref!r}. Rename that channel.")
             members[ref] = spaces.Box(np.float32(0), np.float32(limit), (1,), np.float32)
@@ -119,8 +121,10 @@ class View:
             return shown
         if self._appends:
             return np.concatenate((shown, left), -1, dtype=self.space.dtype)
-        gauges = {ref: left[..., i : i + 1].astype(np.float32) for i, ref in enumerate(self._gauges)}
-        return (shown if self._is_dict else {"observation": shown}) | gauges
+        budgets = {
+            ref: left[..., i : i + 1].astype(np.float32) for i, ref in enumerate(self._budget_channels)
+        }
+        return (shown if self._is_dict else {"observation": shown}) | budgets
 
 
 def _check_channel(channel: "Channel", field: str, limits: Mapping[str, float]) -> None:
@@ -128,8 +132,8 @@ def _check_channel(channel: "Channel", field: str, limits: Mapping[str, float]) 
         return
     if channel.slice is not None:
         raise mistake(f"{field}.slice", "only the observation can be sliced.")
-    if len(channel.key) != (channel.of != "reward"):
-        wanted = "no key" if channel.of == "reward" else "exactly one key"
+    count, wanted = (0, "no key") if channel.of == "reward" else (1, "exactly one key")
+    if len(channel.key) != count:
         raise mistake(f"{field}.key", f"a channel of the {channel.of} takes {wanted}.")
     if channel.of == "budget" and channel.key[0] not in limits:
         raise mistake(f"{field}.key", f"unknown budget {channel.key[0]!r}. Declared: {listed(limits)}.")
@@ -157,9 +161,9 @@ def _shown_rows(
     others: dict[tuple[Any, ...], str] = {}
     for index, channel in enumerate(channels):
         field, is_shown = f"{CHANNELS}[{index}]", channel.ref in visible
-        rivals = [others.setdefault((channel.of, *channel.key), channel.ref)]
+        overlapping = [others.setdefault((channel.of, *channel.key), channel.ref)]
         if channel.of == "observation":
-            rivals = []
+            overlapping = []
             path, part = locate(raw, channel.key, f"{field}.key")
             if channel.slice is not None and row_count(part) is None:
                 raise mistake(
@@ -168,14 +172,14 @@ def _shown_rows(
             for leaf, _ in leaves(part, path):
                 span = span_of(channel.slice, len(masks[leaf]), f"{field}.slice")
                 earlier = claims.setdefault(leaf, [])
-                rivals += [
+                overlapping += [
                     ref for ref, other in earlier if other.start < span.stop and span.start < other.stop
                 ]
                 earlier.append((channel.ref, span))
                 masks[leaf][span] = is_shown
-        for rival in rivals:
-            if (rival in visible) != is_shown:
-                raise mistake(field, f"{channel.ref!r} overlaps {rival!r}, and only one is shown. Part them.")
+        for other in overlapping:
+            if (other in visible) != is_shown:
+                raise mistake(field, f"{channel.ref!r} overlaps {other!r}, and only one is shown. Part them.")
     return masks
 
 
@@ -193,7 +197,7 @@ def _projection(space: Any, path: KeyPath, masks: Mapping[KeyPath, NDArray[np.bo
     if masks[path].all():
         return _Whole(space)
     rows = np.flatnonzero(masks[path])
-    return _Rows(_space_of_rows(space, rows), rows, -len(space.shape)) if len(rows) else None
+    return _SomeRows(_space_of_rows(space, rows), rows, -len(space.shape)) if len(rows) else None
 
 
 def _space_of_rows(space: Any, rows: Indices) -> Space:

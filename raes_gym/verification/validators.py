@@ -1,11 +1,16 @@
 """Upstream's validators, and the checks that they lack. Each violation is one line of text."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
+from jsonschema import Draft202012Validator
 from raes_contracts.contracts import ParticipantContextViewModel, ParticipantDecisionSurfaceV2Model
+from raes_contracts.corpus import corpus_family_root
 from raes_contracts.participant_episode import iter_participant_episode_snapshot_violations
 from raes_contracts.participant_episode_closure import (
     ParticipantEpisodeClosureRecord,
@@ -21,10 +26,9 @@ from raes_runtime.participant_result_contracts import participant_runtime_state_
 from raes_gym.contracts.lifecycle import Lifecycle, Payload, lifecycle_of
 from raes_gym.contracts.participant import EPISODE_CONTRACTS, Participant
 from raes_gym.contracts.records import Records
-from raes_gym.contracts.schemas import schema_violations
-from raes_gym.contracts.surfaces import decision_epoch, episode_events
+from raes_gym.contracts.surfaces import context_view, decision_epoch, decision_surface, episode_events
 from raes_gym.core.endings import Ending
-from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
+from raes_gym.core.facts import Lineage, Turn
 
 _SIGNALLED_REASONS = {ending.terminal_reason for ending in Ending if ending.closure_signal}
 
@@ -53,13 +57,13 @@ def episode_violations(records: Records, lineage: Lineage, turns: Sequence[Turn]
     facts = lineage[-1]
     try:
         found = [*snapshot_violations(records.participant, records.snapshot(lineage, turns), facts.steps)]
-        for epoch in range(2 if facts.steps > 1 else 1):
-            then, so_far = [*lineage[:-1], EpisodeFacts(facts.episode_id, epoch)], turns[: epoch + 1]
-            found += surface_violations(
-                records.snapshot(then, so_far),
-                records.decision_surface(then, so_far).model_dump(mode="json"),
-                records.context_view(then, so_far).model_dump(mode="json"),
-            )
+        # An episode whose reset failed has no turn, and so no surface.
+        epochs = min(len(turns), 2 if facts.steps > 1 else 1)
+        for epoch in range(epochs):
+            decision = records.decision_then(lineage, turns[: epoch + 1])
+            surface = decision_surface(decision).model_dump(mode="json")
+            context = context_view(decision).model_dump(mode="json")
+            found += surface_violations(decision.snapshot, surface, context)
     except ValueError as error:
         found = [f"RAES refuses its records: {error}"]
     yield from (f"{facts.episode_id}: {violation}" for violation in found)
@@ -98,7 +102,8 @@ def snapshot_violations(participant: Participant, snapshot: RuntimeSnapshot, ste
     if decision_epoch(events) != steps:
         yield f"the behavior history holds {decision_epoch(events)} steps, not {steps}"
     # JSON Schema is slower than all the rest, and events differ only in ids and digests: check both ends.
-    payloads = (snapshot.participant_episode_results[address], lifecycle[-3:], events[:3] + events[3:][-3:])
+    first_step, last_step = events[:3], events[3:][-3:]
+    payloads = (snapshot.participant_episode_results[address], lifecycle[-3:], first_step + last_step)
     for contract_id, payload in zip(EPISODE_CONTRACTS, payloads, strict=True):
         yield from schema_violations(contract_id, payload)
 
@@ -120,6 +125,18 @@ def surface_violations(snapshot: RuntimeSnapshot, surface: Payload, context: Pay
     events = episode_events(snapshot, view.participant_address)
     if events and events[-1]["post_state_digest"] != view.information_state_ref:
         yield f"the surface {view.surface_id} does not show the observation that the last step emitted"
+
+
+def schema_violations(contract_id: str, payload: Any) -> Iterator[str]:
+    """Check a payload against the JSON Schema that upstream publishes for it."""
+    for error in _schema_validator(contract_id).iter_errors(payload):
+        yield f"{contract_id} at {error.json_path}: {error.message:.300}"
+
+
+@cache
+def _schema_validator(contract_id: str) -> Draft202012Validator:
+    (path,) = corpus_family_root("schemas").rglob(f"{contract_id}.json")
+    return Draft202012Validator(json.loads(path.read_bytes()))
 
 
 def _located(violations: Iterable[tuple[str, str]]) -> Iterator[str]:

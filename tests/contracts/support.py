@@ -9,9 +9,8 @@ from raes_conformance.conformance import validate_contract_payload
 from raes_gym.api.write_scenario import write_scenario
 from raes_gym.contracts.lifecycle import Lifecycle
 from raes_gym.contracts.participant import EPISODE_CONTRACTS
-from raes_gym.contracts.schemas import schema_violations
 from raes_gym.contracts.surfaces import decision_epoch, episode_events
-from raes_gym.verification.validators import lifecycle_violations, snapshot_violations
+from raes_gym.verification.validators import lifecycle_violations, schema_violations, snapshot_violations
 
 WHO = "participant.behavior.participant"
 GO, FINISH, CUT, CRASH, BOOST = range(5)

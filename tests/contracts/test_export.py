@@ -16,9 +16,8 @@ from raes_processor.models import iter_participant_behavior_history_violations
 
 import raes_gym
 from raes_gym.contracts import experiment
-from raes_gym.contracts.schemas import schema_violations
 from raes_gym.results.exports.raes_export import export_raes
-from raes_gym.verification.validators import surface_violations
+from raes_gym.verification.validators import schema_violations, surface_violations
 from tests.contracts.support import FINISH, GO, WHO, Scripted, bounded
 
 SCHEMAS = {

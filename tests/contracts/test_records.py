@@ -6,7 +6,7 @@ import pytest
 from gymnasium import spaces
 
 from raes_gym import Ending, RaesWrapper
-from raes_gym.contracts.clock import logical_time
+from raes_gym.contracts.lifecycle import logical_time
 from raes_gym.contracts.records import Records
 from raes_gym.core.endings import LINEAGE_LENGTH
 from raes_gym.core.facts import EpisodeFacts, Turn

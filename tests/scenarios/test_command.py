@@ -8,7 +8,8 @@ def test_the_command_writes_what_it_is_asked_for(cli):
     assert cli(*f"scenario Hopper-v5 --out new/a.sdl.yaml {bounds} --env-kwarg frame_skip=2".split())[0] == 0
     scenario = load_scenario("new/a.sdl.yaml")
     assert (scenario.env_id, scenario.env_kwargs) == ("Hopper-v5", {"frame_skip": 2})
-    assert scenario.withheld_refs == ("observation.0-2", "reward", "evidence.episode")
+    (boundary,) = scenario.model.observation_boundaries.values()
+    assert boundary.hidden_refs == ("observation.0-2", "reward")
     assert "x-raes-gym:budgets: {steps: 9, seconds: 1.5, effort: 3.0}" in scenario.text
     assert "minimum: -0.5, maximum: 0.5" in scenario.text
 

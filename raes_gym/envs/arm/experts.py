@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from raes_gym.core.errors import InputError
 from raes_gym.envs.arm import ARM_TASKS, MOVE_PER_STEP, TURN_PER_STEP
+from raes_gym.envs.mujoco.data import Array
 
 # Numbers keep a last axis of length one, so that they broadcast over vectors.
-Array: TypeAlias = NDArray[Any]
 Observation: TypeAlias = Mapping[str, Array]
 
 _GAIN = 0.6  # the share of an error to correct in one step; the hand trails its target a little

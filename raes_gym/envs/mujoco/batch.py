@@ -37,9 +37,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
     "mjb_step": (c_int, *_SELECTION, c_int, c_int),
     "mjb_apply": (c_int, *_SELECTION, c_void_p, c_void_p, c_int),
 }
-_NO_STAGE, _VELOCITY_STAGE, _ALL_STAGES = (
-    int(getattr(mujoco.mjtStage, f"mjSTAGE_{name}")) for name in ("NONE", "VEL", "ACC")
-)
+_NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
+_VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
+_ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
 _FORCE_FIELDS = frozenset({"cacc", "cfrc_ext", "cfrc_int"})  # filled by mj_rnePostConstraint
 _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.mjWARN_BADQACC) + 1)
 
@@ -51,9 +51,8 @@ class _Config(ctypes.Structure):
 @functools.cache
 def _library() -> ctypes.CDLL:
     folder = Path(mujoco.__file__).parent
-    library = ctypes.CDLL(
-        str(next(p for p in folder.iterdir() if p.name.startswith(("libmujoco.", "mujoco.dll"))))
-    )
+    path = next(each for each in folder.iterdir() if each.name.startswith(("libmujoco.", "mujoco.dll")))
+    library = ctypes.CDLL(str(path))
     for name, (result, *parameters) in PROTOTYPES.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, parameters

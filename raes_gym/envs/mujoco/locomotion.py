@@ -40,15 +40,15 @@ class Mover(Robot):
         return join(self.posture(data), data.qvel)
 
     def posture(self, data: Data) -> Array:
-        return (
-            data.qpos[:, self.ground_axes :] if self.exclude_current_positions_from_observation else data.qpos
-        )
+        if self.exclude_current_positions_from_observation:
+            return data.qpos[:, self.ground_axes :]
+        return data.qpos
 
     def ctrl_cost(self, data: Data, actions: Array) -> Array:
         return self.ctrl_cost_weight * sum_of_squares(actions)
 
 
-class Runner(Mover):
+class ForwardMover(Mover):
     """A mover that is paid for its velocity along x, less the cost of its controls."""
 
     memory: ClassVar[Mapping[str, tuple[int, ...]]] = {"last_position": (2,)}
@@ -84,8 +84,8 @@ class Runner(Mover):
         return infos
 
 
-class Walker(Runner):
-    """A runner that is also paid for staying healthy, and whose episode ends when it is not."""
+class Walker(ForwardMover):
+    """A forward mover that is also paid for staying healthy, and whose episode ends when it is not."""
 
     healthy_reward: float = 1.0
     terminate_when_unhealthy: bool = True
@@ -109,13 +109,13 @@ class Walker(Runner):
         return rewards, ~healthy if self.terminate_when_unhealthy else None, infos
 
 
-class Swimmer(Runner):
+class Swimmer(ForwardMover):
     xml_file = "swimmer.xml"
     frame_skip = 4
     ctrl_cost_weight = 1e-4
 
 
-class HalfCheetah(Runner):
+class HalfCheetah(ForwardMover):
     ground_axes = 1
 
     xml_file = "half_cheetah.xml"

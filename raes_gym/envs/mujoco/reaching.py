@@ -35,7 +35,7 @@ class Reacher(_Arm):
     def start(self, data: Data) -> None:
         data.qpos += data.uniform(-0.1, 0.1, self.model.nq)
         data.qpos[:, -2:] = _draw_points(data, (-0.2, 0.2), (-0.2, 0.2), lambda radius: radius < 0.2)
-        _stir(data, still=2)
+        _add_velocity_noise(data, still=2)
 
     def observe(self, data: Data) -> Array:
         angles, target = data.qpos[:, :2], data.qpos[:, 2:]
@@ -63,7 +63,7 @@ class Pusher(_Arm):
     def start(self, data: Data) -> None:
         data.qpos[:, -4:-2] = _draw_points(data, (-0.3, 0), (-0.2, 0.2), lambda radius: radius > 0.17)
         data.qpos[:, -2:] = 0
-        _stir(data, still=4)
+        _add_velocity_noise(data, still=4)
 
     def observe(self, data: Data) -> Array:
         return join(data.qpos[:, :7], data.qvel[:, :7], data.xpos.take(self._bodies, axis=1))
@@ -87,7 +87,7 @@ def _draw_points(
     return points
 
 
-def _stir(data: Data, still: int) -> None:
+def _add_velocity_noise(data: Data, still: int) -> None:
     """Give all joints a small velocity but the last few, which carry the objects."""
     data.qvel += data.uniform(-0.005, 0.005, data.qvel.shape[1])
     data.qvel[:, -still:] = 0

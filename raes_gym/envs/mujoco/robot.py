@@ -62,10 +62,8 @@ class Robot(gym.Env[Any, Any], EzPickle):
         self.frame_skip = whole_number("frame_skip", self.frame_skip, 1)
         self.model = self.load_model()
         canvas = self.model.vis.global_
-        canvas.offwidth, canvas.offheight = (
-            max(canvas.offwidth, self.width),
-            max(canvas.offheight, self.height),
-        )
+        canvas.offwidth = max(canvas.offwidth, self.width)
+        canvas.offheight = max(canvas.offheight, self.height)
         self.data = mujoco.MjData(self.model)
         self.dt: float = self.model.opt.timestep * self.frame_skip
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
@@ -142,7 +140,8 @@ class Robot(gym.Env[Any, Any], EzPickle):
     ) -> tuple[Any, Array, Array, dict[str, Array]]:
         data = Data(physics, slots, ())
         # NumPy sums the rows of a transposed array in another order, which changes the last bit.
-        self.control(data, actions := map_leaves(_in_row_order, self.action_space, actions))
+        actions = map_leaves(_in_row_order, self.action_space, actions)
+        self.control(data, actions)
         data.save()
         physics.step(slots)
         rewards, terminated, infos = self.judge(data, actions)
@@ -233,13 +232,10 @@ class _OneSlot:
         mujoco.mj_step(model, data, nstep=self._robot.frame_skip)
         mujoco.mj_rnePostConstraint(model, data)
         if self._robot.reads_are_current:
-            for stage in (
-                mujoco.mj_fwdPosition,
-                mujoco.mj_sensorPos,
-                mujoco.mj_fwdVelocity,
-                mujoco.mj_sensorVel,
-            ):
-                stage(model, data)
+            mujoco.mj_fwdPosition(model, data)
+            mujoco.mj_sensorPos(model, data)
+            mujoco.mj_fwdVelocity(model, data)
+            mujoco.mj_sensorVel(model, data)
         self._time[0] = data.time
 
 
