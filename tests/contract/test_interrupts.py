@@ -28,6 +28,15 @@ PACKAGE = str(Path(raes_gym.__file__).parent)
 NAMED = {interface.name: interface for interface in having("")}
 
 
+@contextlib.contextmanager
+def no_stray_interrupt():
+    """One that was kept and raised again would end the whole test session."""
+    try:
+        yield
+    except KeyboardInterrupt as error:
+        raise AssertionError("An interrupt came out of a later call.") from error
+
+
 def interrupted_after(seconds, work):
     """Whether the interrupt came through. Python drops one that lands in a finalizer, so `work` must end."""
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
@@ -140,6 +149,7 @@ AT_RANDOM = [
 
 
 @pytest.mark.parametrize(("name", "bounds", "count", "longest"), AT_RANDOM)
+@no_stray_interrupt()
 def test_interrupts_at_random_moments(name, bounds, count, longest, scenario_for):
     stage.set(Script(terminates=LENGTH))
     caller, moments = Caller(NAMED[name], NAMED[name].setting(scenario_for, bounds=bounds)), random.Random(0)
@@ -158,6 +168,7 @@ def test_interrupts_at_random_moments(name, bounds, count, longest, scenario_for
 
 
 @pytest.mark.parametrize(("env", "batched"), [("Counter", False), ("Counter", True), ("CountingRobot", True)])
+@no_stray_interrupt()
 def test_an_evaluation_that_is_interrupted_again_and_again_ends_as_one_that_is_not(env, batched):
     stage.set(Script(terminates=LENGTH))
     policy, moments = ScriptedPolicy([GO] * LENGTH), random.Random(0)
@@ -189,6 +200,7 @@ CALLS = {"reset": 2, "step": 2, "last step": LENGTH - 1}
         ("vector_wrapper.same_step", None),
     ],
 )
+@no_stray_interrupt()
 def test_an_interrupt_at_every_line(name, bounds, call, scenario_for):
     stage.set(Script(terminates=LENGTH))
     caller = Caller(NAMED[name], NAMED[name].setting(scenario_for, bounds=bounds))
@@ -205,6 +217,7 @@ def test_an_interrupt_at_every_line(name, bounds, call, scenario_for):
 
 
 @pytest.mark.parametrize("call", ["first reset", "last_episode"])
+@no_stray_interrupt()
 def test_an_interrupt_at_lines_throughout_the_calls_that_write(call, scenario_for):
     stage.set(Script(terminates=LENGTH))
     caller = Caller(NAMED["wrapper"], NAMED["wrapper"].setting(scenario_for))

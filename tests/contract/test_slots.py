@@ -8,7 +8,7 @@ import raes_gym
 from raes_gym.core.errors import EpisodeNotRunning
 from tests.contract.counters import Script, count_in, stage
 from tests.contract.interfaces import RUN, having, name_of
-from tests.contract.rows import GO, HARD
+from tests.contract.rows import BACK, GO, HARD
 
 BOTH = np.stack([GO, GO])
 
@@ -66,6 +66,19 @@ def test_one_slot_raises(interface, scenario_for):
     # One call steps all slots of a foreign or batched env, so nothing says which of them moved.
     other = ("simulator_fault", 1) if interface.traits & {"foreign", "batch"} else ("interrupted", 2)
     assert stored(interface, envs) == [[("simulator_fault", 1)], [other]]
+
+
+@pytest.mark.parametrize("interface", having("vector python"), ids=name_of)
+def test_the_env_of_the_last_slot_refuses_after_the_first_has_moved(interface, scenario_for):
+    envs = opened(interface, scenario_for, Script(refuses_negatives=True))
+    envs.step(BOTH)
+    with pytest.raises(raes_gym.ActionRefused):
+        envs.step(np.stack([GO, BACK]))
+    if "foreign" in interface.traits:
+        assert stored(interface, envs) == [[("simulator_fault", 1)], [("simulator_fault", 1)]]
+    else:
+        assert count_in(envs.step(BOTH)[0]).tolist() == [3, 2]
+        assert stored(interface, envs) == [[("interrupted", 3)], [("interrupted", 2)]]
 
 
 @pytest.mark.parametrize("interface", having("vector"), ids=name_of)
