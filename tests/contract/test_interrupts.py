@@ -156,10 +156,12 @@ def test_interrupts_at_random_moments(name, bounds, count, longest, scenario_for
     caller.train(episodes=2)  # so that no interrupt lands in an import
     landed = 0
     for attempt in range(2 * count):
-        if attempt % 10 == 0:  # this one may land in a first reset
+        if is_first := attempt % 10 == 0:
             caller.start_anew()
         landed += interrupted_after(moments.uniform(longest / 100, longest), caller.train)
         caller.go_on()
+        if is_first:  # a first reset may outlast every wait, and would then draw all the interrupts
+            caller.reset()
         if landed == count:
             break
     assert landed == count
