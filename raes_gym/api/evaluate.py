@@ -8,8 +8,7 @@ from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.evaluation.driver import Launcher, drive
-from raes_gym.evaluation.options import EvaluationOptions, options_among
-from raes_gym.evaluation.planning import plan_job
+from raes_gym.evaluation.planning import EvaluationOptions, options_among, plan_job
 from raes_gym.hosting.local import on_this_machine
 from raes_gym.hosting.ray import OnRay
 from raes_gym.runs.request import Keep

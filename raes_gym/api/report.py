@@ -51,8 +51,7 @@ def report(
     target = local_target(out)
     with staged_file(target, overwrite=overwrite) as draft:
         checks = [verify(run, replay=replay, env=env if replay else None) for run in opened]
-        claims = [each.to_json() for each in checks]
-        page, remarks = render(opened, claims, env=env, videos=videos, normalise=normalise)
+        page, remarks = render(opened, checks, env=env, videos=videos, normalise=normalise)
         draft.write_text(page, "utf-8", "backslashreplace")
     failed = [
         f"{run.store} did not verify:\n{each}" for run, each in zip(opened, checks, strict=True) if not each

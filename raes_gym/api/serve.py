@@ -8,7 +8,7 @@ from raes_gym.core.errors import IncompleteRun
 from raes_gym.core.progress import progress
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.evaluation.driver import what_remains
-from raes_gym.evaluation.options import EvaluationOptions, options_among
+from raes_gym.evaluation.planning import EvaluationOptions, options_among
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location
 from raes_gym.serving.messages import MAX_BODY_BYTES

@@ -54,9 +54,8 @@ def write_scenario(
         )
     if is_scenario_path(env):
         raise InputError(f"{env} is a scenario already. Give a Gymnasium id, or copy the file and edit it.")
-    hide, show_info = (
-        [names] if isinstance(names, str) else list(map(str, names)) for names in (hide, show_info)
-    )
+    hide = [hide] if isinstance(hide, str) else list(map(str, hide))
+    show_info = [show_info] if isinstance(show_info, str) else list(map(str, show_info))
     options = Options(
         hide, show_info, show_budgets, action_limit, max_steps, max_seconds, max_effort, max_uses or {}
     )
@@ -79,11 +78,8 @@ def write_scenario(
 def _maker(recipe: Recipe) -> dict[str, Any]:
     """The id, and the arguments that differ from its registration, if these rebuild the env."""
     spec = gym.registry.get(recipe.name) if recipe.registered else None
-    if (
-        spec is None
-        or recipe.kwargs is None
-        or [layer.name for layer in recipe.wrappers] not in ([], ["TimeLimit"])
-    ):
+    wrappers = [layer.name for layer in recipe.wrappers]
+    if spec is None or recipe.kwargs is None or wrappers not in ([], ["TimeLimit"]):
         return {}
     usual = Recipe.of_spec(spec)
     kwargs = {

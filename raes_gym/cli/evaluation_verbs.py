@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from raes_gym.cli.options import AsJson, EnvKwargs, parse_env_kwargs
-from raes_gym.cli.terminal import say, say_result
+from raes_gym.cli.terminal import AsJson, EnvKwargs, parse_env_kwargs, say, say_result
 from raes_gym.core.errors import IncompleteRun, InputError
 
 MaxSteps = Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")]
@@ -97,7 +96,7 @@ def run(
 
 def _options(context: typer.Context) -> dict[str, Any]:
     """The options that `run` and `serve` hand to the library by name."""
-    from raes_gym.evaluation.options import options_among
+    from raes_gym.evaluation.planning import options_among
 
     given = context.params
     parsed = {"env_kwargs": parse_env_kwargs(given["env_kwarg"]), "info_keys": given["info_keys"] or ()}

@@ -4,8 +4,18 @@ from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.options import AsJson, Normalise, Overwrite, ReplayEnv, RunPath, named_env, ranges_of
-from raes_gym.cli.terminal import say, say_json, say_result
+from raes_gym.cli.terminal import (
+    AsJson,
+    Normalise,
+    Overwrite,
+    ReplayEnv,
+    RunPath,
+    named_env,
+    ranges_of,
+    say,
+    say_json,
+    say_result,
+)
 from raes_gym.core.errors import InputError
 
 

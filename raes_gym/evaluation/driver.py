@@ -43,10 +43,10 @@ def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool
     stop, loss = threading.Event(), None
     if attempts:
         done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
-        with launcher(job, attempts, workers) as pool, _gentle_interrupt(stop):
+        with launcher(job, attempts, workers) as pool, _stopping_on_ctrl_c(stop):
             establish(job.accepted)
             with progress("Evaluating", request.episodes, done) as advance:
-                loss = _feed(job, pool, attempts, stop, advance)
+                loss = _play_shards(job, pool, attempts, stop, advance)
     sealed = seal(job.accepted)
     if stop.is_set():
         raise KeyboardInterrupt(STOPPED)
@@ -54,7 +54,7 @@ def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool
         raise IncompleteRun(what_remains(StoredRun(job.accepted.store), loss))
 
 
-def _feed(
+def _play_shards(
     job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, advance: Callable[[int], None]
 ) -> BaseException | None:
     """Returns why the last worker was lost, if any was."""
@@ -85,7 +85,7 @@ def _feed(
 
 
 @contextmanager
-def _gentle_interrupt(stop: threading.Event) -> Iterator[None]:
+def _stopping_on_ctrl_c(stop: threading.Event) -> Iterator[None]:
     """The first Ctrl-C sets `stop`, and the second raises. A caller's handler is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:

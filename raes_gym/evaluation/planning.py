@@ -3,8 +3,8 @@
 import math
 import numbers
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
@@ -12,17 +12,16 @@ from gymnasium.envs.registration import EnvSpec
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError, RaesGymError, describe
-from raes_gym.envs.source import EnvSource
+from raes_gym.envs.source import Env, EnvSource
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
-from raes_gym.evaluation.options import EvaluationOptions
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
 from raes_gym.evaluation.quarantine import quarantined, refuse_quarantined
 from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.destination import check_keep
-from raes_gym.runs.request import MAX_EPISODES, PlannedTask, Request
+from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
 from raes_gym.runs.store import Store
 from raes_gym.wrappers.env_wrapper import RaesWrapper, task_of
 
@@ -30,6 +29,36 @@ DEFAULT_EPISODES = 100
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
 DEFAULT_MAX_STEPS = 100_000
 MAX_SHARDS = 200_000  # the manifest lists them all, and must stay a document that can be read
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions:
+    """What `evaluate` or `serve` was given. A new option is a field here, and a parameter of theirs."""
+
+    episodes: int | None
+    seed: int | None  # None only when served, for a secret one
+    env_kwargs: Mapping[str, Any] | None
+    wrappers: Iterable[Callable[[Env], Env]]
+    max_steps: int | None
+    policy_id: str | None
+    fault_return: float | None
+    keep: Keep
+    info_keys: Iterable[str]
+    shard_size: int | None = 1  # a server publishes each trial by itself
+    resume: bool
+    retry_unknown: bool
+
+    def __post_init__(self) -> None:
+        # Each task of a suite reads these again, so an iterator would not do.
+        info_keys = (self.info_keys,) if isinstance(self.info_keys, str) else tuple(self.info_keys)
+        object.__setattr__(self, "info_keys", info_keys)
+        object.__setattr__(self, "wrappers", tuple(self.wrappers))
+
+
+def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a function's arguments that are fields of `EvaluationOptions`."""
+    names = [field.name for field in fields(EvaluationOptions)]
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) -> Job:

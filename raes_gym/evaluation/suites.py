@@ -26,20 +26,20 @@ MAX_VALUES = 50_000  # with YAML's aliases written out
 MAX_DEPTH = 32
 
 
-class _Settings(Model):
+class _TaskDefaults(Model):
     episodes: Annotated[int, pydantic.Field(ge=1, strict=True)] | None = None
     max_steps: Annotated[int, pydantic.Field(ge=1, strict=True)] | None = None
     env_kwargs: dict[str, Any] | None = None
     policy: str | None = None
 
 
-class SuiteTask(_Settings):
+class SuiteTask(_TaskDefaults):
     """One task, with what its suite says about it."""
 
     env: Any
 
 
-class _FileTask(_Settings):
+class _ListedTask(_TaskDefaults):
     env: str
 
     @pydantic.model_validator(mode="before")
@@ -48,8 +48,8 @@ class _FileTask(_Settings):
         return {"env": given} if isinstance(given, str) else given
 
 
-class _File(_Settings):
-    tasks: Annotated[list[_FileTask], pydantic.Field(min_length=1)]
+class _SuiteFile(_TaskDefaults):
+    tasks: Annotated[list[_ListedTask], pydantic.Field(min_length=1)]
 
 
 def suite_of(given: Any) -> list[SuiteTask]:
@@ -68,7 +68,7 @@ def _members(env: Any) -> list[Any]:
     return NAMED_SUITES.get(env, [env]) if isinstance(env, str) else [env]
 
 
-def _tasks(task: _FileTask, file: _File, home: Path) -> list[SuiteTask]:
+def _tasks(task: _ListedTask, file: _SuiteFile, home: Path) -> list[SuiteTask]:
     policy = task.policy or file.policy
     return [
         SuiteTask(
@@ -76,19 +76,19 @@ def _tasks(task: _FileTask, file: _File, home: Path) -> list[SuiteTask]:
             episodes=task.episodes or file.episodes,
             max_steps=task.max_steps or file.max_steps,
             env_kwargs={**(file.env_kwargs or {}), **(task.env_kwargs or {})},
-            policy=policy and _beside(home, policy),
+            policy=policy and _relative_to(home, policy),
         )
-        for env in _members(env_named(_beside(home, task.env)))
+        for env in _members(env_named(_relative_to(home, task.env)))
     ]
 
 
-def _beside(home: Path, name: str) -> str:
+def _relative_to(home: Path, name: str) -> str:
     """Files that a suite names are found from its own directory."""
     is_file = is_scenario_path(name) or name.lower().endswith(".zip") or ".py:" in name
     return str(home / Path(name).expanduser()) if is_file and not name.startswith(EXAMPLE_PREFIX) else name
 
 
-def _read(path: Path) -> _File | None:
+def _read(path: Path) -> _SuiteFile | None:
     """None if it is no suite file. A YAML file is one if it has `tasks`, and else it is a scenario."""
     is_toml = path.suffix.lower() == ".toml"
     if not (is_toml or (path.suffix.lower() in (".yaml", ".yml") and path.is_file())):
@@ -105,7 +105,7 @@ def _read(path: Path) -> _File | None:
         if not is_toml and not (isinstance(data, dict) and "tasks" in data):
             return None
         _check_size(data)
-        return _File.model_validate(data)
+        return _SuiteFile.model_validate(data)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

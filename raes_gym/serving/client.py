@@ -19,7 +19,7 @@ from raes_gym.serving.messages import PREFIX, Code, Refused, check_token, lost_t
 
 MAX_REPLY_BYTES = 2**28
 # Seconds before each repeat of a request whose answer was lost. The protocol makes a repeat harmless.
-_PAUSES = (0, 0.2, 1)
+_RETRY_PAUSES = (0, 0.2, 1)
 _ERRORS: dict[Code, type[RaesGymError]] = {
     Code.INVALID_ACTION: ActionRefused,
     Code.EPISODE_OVER: EpisodeNotRunning,
@@ -54,7 +54,7 @@ class RemoteEnv(gym.Env[Any, Any]):
         self._root = parts.path.rstrip("/") + PREFIX
         self._running: dict[str, Any] | None = None  # the episode's id and decision epoch
         evaluation = self._evaluation()
-        with self._understood():
+        with self._expecting_our_protocol():
             self.observation_space = space_from_json(evaluation["observation_space"])
             self.action_space = space_from_json(evaluation["action_space"])
             self._actions = Codec(self.action_space, "action", actions=True)
@@ -98,7 +98,7 @@ class RemoteEnv(gym.Env[Any, Any]):
         except MALFORMED as error:
             encoded, unusable = None, error  # the server refuses null, and records the lost episode
         try:
-            return self._took(self._call("step", {**self._running, "action": encoded}))
+            return self._read_step(self._call("step", {**self._running, "action": encoded}))
         except (ActionRefused, EpisodeNotRunning) as error:
             self._running = None
             if unusable and isinstance(error, ActionRefused):
@@ -119,7 +119,7 @@ class RemoteEnv(gym.Env[Any, Any]):
 
     def _evaluation(self) -> Any:
         evaluation = self._call("evaluation")
-        with self._understood():
+        with self._expecting_our_protocol():
             self._next_trial: int | None = evaluation["next_trial"]
         return evaluation
 
@@ -131,7 +131,7 @@ class RemoteEnv(gym.Env[Any, Any]):
 
     def _begin(self, trial: int) -> tuple[Any, dict[str, Any]]:
         try:
-            observation, *_, info = self._took(self._call("reset", {"trial": trial}))
+            observation, *_, info = self._read_step(self._call("reset", {"trial": trial}))
         except Refused:
             self._evaluation()  # a trial whose env failed to reset is used up
             raise
@@ -142,21 +142,18 @@ class RemoteEnv(gym.Env[Any, Any]):
         if running:
             self._call("abandon", {"episode_id": running["episode_id"]})
 
-    def _took(self, reply: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        with self._understood():
+    def _read_step(self, reply: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        with self._expecting_our_protocol():
             observation = value_from_json(self.observation_space, reply["observation"])
-            terminated, truncated, self._next_trial = (
-                reply["terminated"],
-                reply["truncated"],
-                reply["next_trial"],
-            )
+            terminated, truncated = reply["terminated"], reply["truncated"]
+            self._next_trial = reply["next_trial"]
             running = {key: reply[key] for key in ("episode_id", "decision_epoch")}
             self._running = None if terminated or truncated else running
             return observation, float(reply["reward"]), terminated, truncated, reply["info"]
 
     def _call(self, route: str, body: Any = None) -> Any:
         status, content = self._exchange(route, None if body is None else json.dumps(body).encode())
-        with self._understood():
+        with self._expecting_our_protocol():
             reply = json.loads(content)
             if status == http.client.OK:
                 return reply
@@ -164,7 +161,7 @@ class RemoteEnv(gym.Env[Any, Any]):
         raise _ERRORS[code](message) if code in _ERRORS else Refused(code, message)
 
     def _exchange(self, route: str, body: bytes | None) -> tuple[int, bytes]:
-        pauses = iter(_PAUSES)
+        pauses = iter(_RETRY_PAUSES)
         while True:
             try:
                 self._connection.request(
@@ -181,7 +178,7 @@ class RemoteEnv(gym.Env[Any, Any]):
                 time.sleep(pause)
 
     @contextlib.contextmanager
-    def _understood(self) -> Iterator[None]:
+    def _expecting_our_protocol(self) -> Iterator[None]:
         try:
             yield
         except MALFORMED as error:

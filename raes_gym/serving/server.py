@@ -15,8 +15,7 @@ from starlette.types import ASGIApp
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import EnvName, EnvSource
-from raes_gym.evaluation.options import EvaluationOptions
-from raes_gym.evaluation.planning import describe_env, plan_request, plan_task
+from raes_gym.evaluation.planning import EvaluationOptions, describe_env, plan_request, plan_task
 from raes_gym.evaluation.policies.loading import check_policy_id
 from raes_gym.evaluation.shards import accept, open_attempts
 from raes_gym.runs import documents

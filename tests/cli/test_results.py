@@ -8,7 +8,7 @@ import gymnasium as gym
 import pytest
 
 import raes_gym
-from raes_gym.contracts.schemas import schema_violations
+from raes_gym.verification.validators import schema_violations
 from tests.hosting.conftest import bucket  # noqa: F401
 from tests.results.support import (
     CRASH,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
-from raes_gym.contracts.experiment import Evaluation, File, Measure, experiment_files, json_bytes
+from raes_gym.contracts.experiment import Experiment, File, Measure, experiment_files, json_bytes
 from raes_gym.core.argument_json import info_to_json
 from raes_gym.core.errors import writing
 from raes_gym.envs.source import Env, EnvName
@@ -65,7 +65,7 @@ def _export_task(
         "env": table.task.env.model_dump(mode="json"),
         "shards": [each.model_dump() for each in provenances],
     }
-    evaluation = Evaluation(
+    experiment = Experiment(
         run_id=f"run-{run.digest[:16]}-{number}",
         task_id=table.label,
         scenario_digest=table.task.rules.scenario.digest,
@@ -86,7 +86,7 @@ def _export_task(
         outcomes=outcomes,
         histories=histories,
     )
-    for uri, data in experiment_files(table.task.records.participant, evaluation, "experiment").items():
+    for uri, data in experiment_files(table.task.records.participant, experiment, "experiment").items():
         write(uri, data)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import PurePath
-from typing import Any
 
 import jinja2
 
@@ -22,6 +21,7 @@ from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, platforms_of
 from raes_gym.results.table import USED, TaskTable, task_tables
 from raes_gym.results.timeline import EpisodeDescription, describe_episode
 from raes_gym.runs.reader import StoredRun
+from raes_gym.verification.claims import Status, Verification
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class RunSection:
     run: StoredRun
     name: str
     colour: str
-    verification: Mapping[str, Any]
+    verification: Verification
     summary: Summary | None = None
     tasks: Sequence[TaskSection] = ()
     platform: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -56,13 +56,13 @@ class RunSection:
 
 def render(
     runs: Sequence[StoredRun],
-    verifications: Sequence[Mapping[str, Any]],
+    verifications: Sequence[Verification],
     *,
     env: EnvName | None,
     videos: bool,
     normalise: Ranges | None,
 ) -> tuple[str, list[str]]:
-    """The page, and why videos are missing. Each of `verifications` is a `Verification` as JSON."""
+    """The page, and why videos are missing."""
     colours = [charts.COLOURS[number % len(charts.COLOURS)] for number in range(len(runs))]
     sections = [
         _run_section(*each, normalise)
@@ -74,7 +74,7 @@ def render(
         clips(run, episodes, env, share) if videos else {} for run, episodes in zip(runs, chosen, strict=True)
     ]
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__name__.rpartition(".")[0], "."),
+        loader=jinja2.PackageLoader("raes_gym.results.report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -102,14 +102,14 @@ def _names(runs: Sequence[StoredRun]) -> list[str]:
 
 
 def _run_section(
-    run: StoredRun, name: str, colour: str, verification: Mapping[str, Any], normalise: Ranges | None
+    run: StoredRun, name: str, colour: str, verification: Verification, normalise: Ranges | None
 ) -> RunSection:
-    if verification["digest"] is None:
+    if verification.digest is None:
         return RunSection(run, name, colour, verification)
     tables = task_tables(run, COLUMNS)
     summary = summarise(run, normalise, tables)
     # Records that failed their own check may not be derivable at all.
-    conforms = verification["conformance"]["status"] == "passed"
+    conforms = verification.conformance.status is Status.PASSED
     tasks = []
     for each, task in zip(tables, summary.tasks, strict=True):
         returns = task_scores(each, summary.fault_return).returns
