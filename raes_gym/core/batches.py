@@ -3,7 +3,8 @@
 Unlike `gymnasium.vector.utils`, nothing here casts to the space's dtype: a Box action keeps its own.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,7 +15,29 @@ from numpy.typing import NDArray
 Space: TypeAlias = spaces.Space[Any]
 Indices: TypeAlias = NDArray[np.intp]
 
+# The Dict keys and Tuple positions that lead from a space to a part of it.
+KeyPath: TypeAlias = tuple[Any, ...]
+
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def is_nested(space: Space) -> bool:
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def children(space: Space) -> dict[Any, Space]:
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def leaves(space: Space, path: KeyPath = (), *, sort: bool = False) -> Iterator[tuple[KeyPath, Space]]:
+    """Each space beneath every Dict and Tuple, in the order of declaration or with Dict keys sorted."""
+    if not is_nested(space):
+        yield path, space
+    inside = children(space)
+    for key in sorted(inside, key=str) if sort and isinstance(space, spaces.Dict) else inside:
+        yield from leaves(inside[key], (*path, key), sort=sort)
 
 
 def map_leaves(function: Callable[..., Any], space: Space, *values: Any) -> Any:
@@ -28,9 +51,30 @@ def map_leaves(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     return function(space, *values)
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """Values as NumPy's. Another library's may be on a device, have gradients or be in bfloat16."""
+    if type(values) is np.ndarray:
+        return values
+    if type(values) in (list, tuple) and values and _is_foreign(values[0]):
+        return np.array([as_array(item) for item in values])
+    if not _is_foreign(values):
+        return np.asarray(values)
+    from array_api_compat import array_namespace
+
+    values = values.detach() if hasattr(values, "detach") else values
+    if "bfloat16" in str(values.dtype):  # NumPy lacks it, and float32 holds it exactly
+        library = array_namespace(values)
+        values = library.astype(values, library.float32)
+    return np.from_dlpack(values, device="cpu")
+
+
+def _is_foreign(value: Any) -> bool:
+    return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+
+
 def in_dtype(values: Any, dtype: Any) -> NDArray[Any]:
     """Observed values in their space's dtype. ValueError if that loses more than precision."""
-    given = np.asarray(values)
+    given = values if type(values) is np.ndarray else as_array(values)
     if given.dtype == dtype:
         return given
     array = given.astype(dtype)
@@ -44,7 +88,7 @@ def stack(space: Space, values: Sequence[Any], *, cast: bool = False) -> Any:
 
     def stack_leaf(leaf: Space, *items: Any) -> Any:
         if isinstance(leaf, ARRAY_SPACES):
-            return in_dtype(items, leaf.dtype) if cast else np.array(items)
+            return in_dtype(items, leaf.dtype) if cast else np.array(as_array(items))
         return items
 
     return map_leaves(stack_leaf, space, *values)
@@ -67,21 +111,34 @@ def batch_length(space: Space, batch: Any) -> int:
 def unstack(space: Any, batch: Any) -> list[Any]:
     """The single value in each row."""
     if isinstance(space, ARRAY_SPACES):
-        return list(np.asarray(batch))
+        return list(batch)
     return [pick(space, batch, row) for row in range(batch_length(space, batch))]
 
 
 def take(space: Space, batch: Any, rows: Indices) -> Any:
-    """A new batch of the chosen rows."""
-    if isinstance(space, ARRAY_SPACES):
-        return np.asarray(batch).take(rows, axis=0)
+    """A new batch of the chosen rows, in the form of the old one."""
+    if type(batch) is np.ndarray and isinstance(space, ARRAY_SPACES):
+        return batch.take(rows, axis=0)
 
     def take_leaf(leaf: Space, items: Any) -> Any:
-        return (
-            take(leaf, items, rows) if isinstance(leaf, ARRAY_SPACES) else tuple(items[row] for row in rows)
-        )
+        if not isinstance(leaf, ARRAY_SPACES):
+            return tuple(items[row] for row in rows)
+        return [items[row] for row in rows] if isinstance(items, list | tuple) else items[rows]
 
     return map_leaves(take_leaf, space, batch)
+
+
+def blank_value(space: Space) -> Any:
+    """A value of the space that stands where nothing was observed."""
+
+    def blank_leaf(leaf: Any) -> Any:
+        if isinstance(leaf, ARRAY_SPACES):
+            return np.zeros(leaf.shape or (), leaf.dtype) + getattr(leaf, "start", 0)
+        leaf = copy.deepcopy(leaf)
+        leaf.seed(0)
+        return leaf.sample()
+
+    return map_leaves(blank_leaf, space)
 
 
 def blank(space: Space, count: int) -> Any:

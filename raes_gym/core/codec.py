@@ -5,10 +5,21 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Indices, Space, batch_length, dig, map_leaves, take
+from raes_gym.core.batches import (
+    ARRAY_SPACES,
+    Indices,
+    KeyPath,
+    Space,
+    batch_length,
+    children,
+    dig,
+    is_nested,
+    leaves,
+    map_leaves,
+    take,
+)
 from raes_gym.core.errors import ActionRefused
 from raes_gym.core.leaves import ArrayLeaf, Texts, leaf_for
 from raes_gym.core.space_json import MALFORMED, canonical_json, value_to_json
@@ -29,7 +40,9 @@ class Codec:
     def __init__(self, space: Space, name: str, *, actions: bool = False) -> None:
         self.space = space
         self._leaves = {
-            path: leaf_for(_column_name(name, path), sub, actions=actions) for path, sub in _walk(space)
+            path: leaf_for(_column_name(name, path), sub, actions=actions)
+            # Sorted, so that a digest does not depend on the order in which an env declares its keys.
+            for path, sub in leaves(space, sort=True)
         }
         fields = [field for leaf in self._leaves.values() for field in leaf.fields]
         # An action's row ends with the reward that it earned.
@@ -75,8 +88,8 @@ class Codec:
         """One packed value as JSON."""
         return canonical_json(value_to_json(self.space, self.unpack(row, texts)))
 
-    def _nest(self, leaves: dict[tuple[Any, ...], Any]) -> Any:
-        return map_leaves(lambda _, path: leaves[path], self.space, self._paths)
+    def _nest(self, values: dict[KeyPath, Any]) -> Any:
+        return map_leaves(lambda _, path: values[path], self.space, self._paths)
 
     @functools.cached_property
     def _paths(self) -> Any:
@@ -109,28 +122,12 @@ def take_actions(space: Space, actions: Any, rows: Indices, count: int) -> Any:
         raise refusal(error) from None
 
 
-def _children(space: Space) -> dict[Any, Space] | None:
-    if isinstance(space, spaces.Dict):
-        # Sorted, so that a digest does not depend on the order in which an env declares its keys.
-        return dict(sorted(space.items(), key=lambda item: str(item[0])))
-    return dict(enumerate(space)) if isinstance(space, spaces.Tuple) else None
+def _nested_paths(space: Space, path: KeyPath) -> Any:
+    if not is_nested(space):
+        return path
+    return {key: _nested_paths(sub, (*path, key)) for key, sub in children(space).items()}
 
 
-def _walk(space: Space, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Space]]:
-    children = _children(space)
-    if children is None:
-        yield path, space
-    for key, child in (children or {}).items():
-        yield from _walk(child, (*path, key))
-
-
-def _nested_paths(space: Space, path: tuple[Any, ...]) -> Any:
-    children = _children(space)
-    return (
-        path if children is None else {key: _nested_paths(sub, (*path, key)) for key, sub in children.items()}
-    )
-
-
-def _column_name(name: str, path: tuple[Any, ...]) -> str:
+def _column_name(name: str, path: KeyPath) -> str:
     parts = (str(key).replace("%", "%25").replace("/", "%2F").replace("#", "%23") for key in path)
     return "/".join([name, *parts])

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Space, in_dtype, map_leaves, unstack
+from raes_gym.core.batches import ARRAY_SPACES, Space, as_array, in_dtype, map_leaves, unstack
 from raes_gym.core.space_json import canonical_json, reading, value_from_json, value_to_json
 
 # Values of no fixed size stand in a row as the SHA-256 of their text, which travels beside the rows.
@@ -70,7 +70,7 @@ class ArrayLeaf:
         return (column[row, ...] for row in range(len(column)))
 
     def _batch(self, batch: Any, count: int) -> NDArray[Any]:
-        array = np.asarray(batch)
+        array = as_array(batch) if count else np.empty((0, *self.shape), self.dtype)
         if array.shape != (count, *self.shape):
             raise self._misshapen(array.shape, (count, *self.shape))
         return array
@@ -90,7 +90,7 @@ class BoxActionLeaf(ArrayLeaf):
         self._format = f"<{math.prod(self.shape)}dB"
 
     def pack(self, value: Any, texts: Texts) -> bytes:
-        array = np.asarray(value)
+        array = as_array(value)
         code = _DTYPE_CODES.get(array.dtype)
         if code is not None and array.shape == self.shape and not self._whole:
             numbers = array.ravel().tolist()  # for a few numbers, several times faster than NumPy
@@ -146,7 +146,7 @@ class ChoiceActionLeaf(ArrayLeaf):
             and self._first <= operator.index(value) <= self._last
         ):
             return struct.pack("<q", value)
-        array = np.asarray(value)
+        array = as_array(value)
         if array.shape != self.shape:
             raise self._misshapen(array.shape, self.shape)
         return self._checked(array).astype(np.int64).tobytes()
