@@ -61,9 +61,6 @@ class Experiment(NamedTuple):
     histories: Mapping[str, File]  # the behavior history of each episode that took a step, by episode id
 
 
-Evaluation = Experiment
-
-
 def json_bytes(payload: Any) -> bytes:
     return json.dumps(payload, allow_nan=False).encode() + b"\n"
 
