@@ -81,7 +81,7 @@ def run(
             finished = evaluate(named, participant, out=out, workers=workers, on=on, **_options(context))
     except (IncompleteRun, KeyboardInterrupt) as error:
         incomplete = isinstance(error, IncompleteRun)
-        if out is None or not (incomplete or str(error) == STOPPED):
+        if out is None or not (incomplete or STOPPED in getattr(error, "__notes__", ())):
             say(error if incomplete else "Stopped.", error=True)
             raise typer.Exit(1) from None
         finished = open_run(out)

@@ -16,7 +16,7 @@ from raes_gym.evaluation.shards import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
 
-STOPPED = "The evaluation was stopped."  # the text of a KeyboardInterrupt once the run exists
+STOPPED = "The evaluation was stopped."  # the note on a KeyboardInterrupt once the run exists
 _STOPPING = "\nStopping once the running shards have published. Ctrl-C again leaves them unknown."
 
 ShardFuture: TypeAlias = Future[bool | RaesGymError]
@@ -49,7 +49,7 @@ def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool
                 loss = _play_shards(job, pool, attempts, stop, advance)
     sealed = seal(job.accepted)
     if stop.is_set():
-        raise KeyboardInterrupt(STOPPED)
+        raise _stopped()
     if not sealed:
         raise IncompleteRun(what_remains(StoredRun(job.accepted.store), loss))
 
@@ -94,7 +94,7 @@ def _stopping_on_ctrl_c(stop: threading.Event) -> Iterator[None]:
 
     def on_interrupt(*_: object) -> None:
         if stop.is_set():
-            raise KeyboardInterrupt(STOPPED)
+            raise _stopped()
         stop.set()
         print(_STOPPING, file=sys.stderr)
 
@@ -103,6 +103,12 @@ def _stopping_on_ctrl_c(stop: threading.Event) -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _stopped() -> KeyboardInterrupt:
+    interrupt = KeyboardInterrupt()
+    interrupt.add_note(STOPPED)
+    return interrupt
 
 
 def what_remains(run: StoredRun, loss: BaseException | None = None) -> str:
