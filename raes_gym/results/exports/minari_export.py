@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-from raes_gym.core.batches import ARRAY_SPACES, Space, map_leaves, stack
+from raes_gym.core.batches import ARRAY_SPACES, Space, leaves, map_leaves, stack
 from raes_gym.core.errors import InputError, NotReplayable
 from raes_gym.core.space_json import space_from_json
 from raes_gym.core.wording import counted
@@ -28,7 +28,6 @@ from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
-from raes_gym.scenarios.key_paths import leaves
 from raes_gym.verification.replay import restore_all
 
 _DATASET_NAME = re.compile(r"[-\w]+-v\d+")
