@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from raes_gym.core.batches import ARRAY_SPACES, Space
+from raes_gym.core.batches import ARRAY_SPACES, KeyPath, Space, leaves
 from raes_gym.scenarios.arguments import bounds_of
-from raes_gym.scenarios.key_paths import BINDINGS, BUDGETS, CHANNELS, CONTRACT_PREFIX, ENV, KeyPath, leaves
+from raes_gym.scenarios.key_paths import BINDINGS, BUDGETS, CHANNELS, CONTRACT_PREFIX, ENV
 
 CONTRACT = "act"
 REWARD = {"ref": "reward", "of": "reward"}

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import Space, dig
+from raes_gym.core.batches import KeyPath, Space, dig, leaves
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.wording import listed
-from raes_gym.scenarios.key_paths import BUDGETS, CONTRACT_PREFIX, ENV, KeyPath, leaves, mistake
+from raes_gym.scenarios.key_paths import BUDGETS, CONTRACT_PREFIX, ENV, mistake
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Budgets

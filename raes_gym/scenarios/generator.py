@@ -12,13 +12,13 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import Space
+from raes_gym.core.batches import KeyPath, Space, children, leaves
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError
 from raes_gym.scenarios.authoring import CONTRACT, REWARD, Draft, identifier, key_of, sdl_text, whole_action
 from raes_gym.scenarios.budgets import EFFORT, STEPS, USES
 from raes_gym.scenarios.choices import MAX_CHOICES
-from raes_gym.scenarios.key_paths import SLICE, KeyPath, children, leaves, locate, mistake, span_of
+from raes_gym.scenarios.key_paths import SLICE, locate, mistake, span_of
 from raes_gym.scenarios.view import row_count
 
 _Masks = dict[KeyPath, NDArray[np.bool_]]

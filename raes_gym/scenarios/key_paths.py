@@ -1,11 +1,8 @@
 """Naming a part of a space, and saying where a scenario is wrong."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
-from gymnasium import spaces
-
-from raes_gym.core.batches import Space
+from raes_gym.core.batches import KeyPath, Space, children
 from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
 
@@ -15,29 +12,9 @@ BINDINGS, BUDGETS = f"{OWNER}:actions", f"{OWNER}:budgets"
 CONTRACT_PREFIX = "participant.action-contract."
 SLICE = r"^(-?[0-9]{1,12})?:(-?[0-9]{1,12})?$"
 
-# The Dict keys and Tuple positions that lead from a space to a part of it.
-KeyPath: TypeAlias = tuple[Any, ...]
-
 
 def mistake(field: str, problem: str) -> ScenarioError:
     return ScenarioError(f"{field}: {problem}")
-
-
-def is_nested(space: Space) -> bool:
-    return isinstance(space, spaces.Dict | spaces.Tuple)
-
-
-def children(space: Space) -> dict[Any, Space]:
-    if isinstance(space, spaces.Dict):
-        return dict(space.spaces)
-    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
-
-
-def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Space]]:
-    if not is_nested(space):
-        yield path, space
-    for key, child in children(space).items():
-        yield from leaves(child, (*path, key))
 
 
 def locate(space: Space, keys: Sequence[str | int], field: str) -> tuple[KeyPath, Space]:

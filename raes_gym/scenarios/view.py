@@ -9,18 +9,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import ARRAY_SPACES, Indices, Space
+from raes_gym.core.batches import ARRAY_SPACES, Indices, KeyPath, Space, children, is_nested, leaves
 from raes_gym.core.wording import listed
-from raes_gym.scenarios.key_paths import (
-    CHANNELS,
-    KeyPath,
-    children,
-    is_nested,
-    leaves,
-    locate,
-    mistake,
-    span_of,
-)
+from raes_gym.scenarios.key_paths import CHANNELS, locate, mistake, span_of
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Channel
