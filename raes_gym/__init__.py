@@ -4,7 +4,23 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from raes_gym.core.endings import Ending
-from raes_gym.core.errors import ActionRefused, RaesGymError
+from raes_gym.core.errors import (
+    ActionRefused,
+    DamagedRun,
+    Diverged,
+    EpisodeNotRunning,
+    IncompleteRun,
+    InputError,
+    MissingExtra,
+    NotReplayable,
+    NotStored,
+    NoVideo,
+    OperationFailed,
+    RaesGymError,
+    ScenarioError,
+    ServerUnreachable,
+    StorageError,
+)
 from raes_gym.envs.arm import register_arms
 
 if TYPE_CHECKING:
@@ -13,12 +29,15 @@ if TYPE_CHECKING:
     from raes_gym.api.run import Run, open_run
     from raes_gym.api.serve import serve
     from raes_gym.api.write_scenario import write_scenario
+    from raes_gym.envs.arm.experts import expert_for
     from raes_gym.envs.backend_env import BackendEnv
     from raes_gym.envs.env_backend import EnvBackend
-    from raes_gym.envs.make import make, make_vec
-    from raes_gym.envs.sb3 import make_sb3_vec
+    from raes_gym.envs.make import make, make_sb3_vec, make_vec
+    from raes_gym.envs.mujoco.robot import Robot
     from raes_gym.episodes.episode import Episode
     from raes_gym.evaluation.policies.sb3_policy import SB3Policy
+    from raes_gym.hosting.modal import OnModal
+    from raes_gym.hosting.ray import OnRay
     from raes_gym.serving.client import connect
     from raes_gym.wrappers.env_wrapper import RaesWrapper
     from raes_gym.wrappers.vector_wrapper import RaesVectorWrapper
@@ -28,14 +47,18 @@ _HOMES = {
     "BackendEnv": "envs.backend_env",
     "EnvBackend": "envs.env_backend",
     "Episode": "episodes.episode",
+    "OnModal": "hosting.modal",
+    "OnRay": "hosting.ray",
     "RaesVectorWrapper": "wrappers.vector_wrapper",
     "RaesWrapper": "wrappers.env_wrapper",
+    "Robot": "envs.mujoco.robot",
     "Run": "api.run",
     "SB3Policy": "evaluation.policies.sb3_policy",
     "connect": "serving.client",
     "evaluate": "api.evaluate",
+    "expert_for": "envs.arm.experts",
     "make": "envs.make",
-    "make_sb3_vec": "envs.sb3",
+    "make_sb3_vec": "envs.make",
     "make_vec": "envs.make",
     "open_run": "api.run",
     "report": "api.report",
@@ -46,16 +69,33 @@ _HOMES = {
 __all__ = [
     "ActionRefused",
     "BackendEnv",
+    "DamagedRun",
+    "Diverged",
     "Ending",
     "EnvBackend",
     "Episode",
+    "EpisodeNotRunning",
+    "IncompleteRun",
+    "InputError",
+    "MissingExtra",
+    "NoVideo",
+    "NotReplayable",
+    "NotStored",
+    "OnModal",
+    "OnRay",
+    "OperationFailed",
     "RaesGymError",
     "RaesVectorWrapper",
     "RaesWrapper",
+    "Robot",
     "Run",
     "SB3Policy",
+    "ScenarioError",
+    "ServerUnreachable",
+    "StorageError",
     "connect",
     "evaluate",
+    "expert_for",
     "make",
     "make_sb3_vec",
     "make_vec",

@@ -43,7 +43,8 @@ def form_of(value: Any) -> Form:
 
 def array_library(value: Any) -> str | None:
     """The package whose array this is, unless that is NumPy."""
-    return _library_of(type(value))
+    kind: Any = type(value)
+    return _library_of(kind)
 
 
 @functools.lru_cache(maxsize=256)

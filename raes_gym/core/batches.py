@@ -72,6 +72,11 @@ def _is_foreign(value: Any) -> bool:
     return hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
 
 
+def in_arrays(space: Space, values: Any) -> Any:
+    """A value or batch with NumPy's arrays in place of any other library's."""
+    return map_leaves(lambda leaf, x: as_array(x) if isinstance(leaf, ARRAY_SPACES) else x, space, values)
+
+
 def in_dtype(values: Any, dtype: Any) -> NDArray[Any]:
     """Observed values in their space's dtype. ValueError if that loses more than precision."""
     given = values if type(values) is np.ndarray else as_array(values)

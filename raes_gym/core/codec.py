@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import (
@@ -21,7 +22,7 @@ from raes_gym.core.batches import (
     take,
 )
 from raes_gym.core.errors import ActionRefused
-from raes_gym.core.leaves import ArrayLeaf, Texts, leaf_for
+from raes_gym.core.leaves import ArrayLeaf, TextLeaf, Texts, leaf_for
 from raes_gym.core.space_json import MALFORMED, canonical_json, value_to_json
 
 REWARD = "reward"
@@ -47,6 +48,8 @@ class Codec:
         fields = [field for leaf in self._leaves.values() for field in leaf.fields]
         # An action's row ends with the reward that it earned.
         self.row = np.dtype([*fields, (REWARD, np.float64)] if actions else fields)
+        self.has_texts = any(isinstance(leaf, TextLeaf) for leaf in self._leaves.values())
+        self.takes_floats = isinstance(space, spaces.Box) and space.dtype.kind == "f"
         self.pack: Callable[[Any, Texts], bytes] = (
             self._leaves[()].pack if () in self._leaves else self._pack_nested
         )

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from raes_gym.core.errors import describe
+
 # D(p,e,0) costs time linear in its lineage, so a slot opens a new lineage after this many episodes.
 LINEAGE_LENGTH = 32
 SUCCESS_KEYS = ("success", "is_success")
@@ -52,6 +54,15 @@ class Outcome(NamedTuple):
     detail: str | None = None  # for people: the text of an exception or a refusal
 
     @property
+    def in_digest(self) -> tuple[Any, ...]:
+        return self[:-1]
+
+    @property
+    def flags(self) -> tuple[bool, bool]:
+        """`terminated` and `truncated` as the last step returns them. All but termination truncates."""
+        return self.terminated, self.truncated or not self.terminated
+
+    @property
     def by_step(self) -> bool:
         """Whether the last step ended the episode. Any other ending came while a decision was open."""
         return self.ending.closure_signal is not None and self.unapplied_action is None
@@ -66,6 +77,11 @@ def outcome_of_step(terminated: bool, truncated: bool, spent: str | None, succes
         return Outcome(Ending.TRUNCATED, False, truncated, success)
     ending = Ending.TIMED_OUT if spent == SECONDS else Ending.BUDGET_EXHAUSTED
     return Outcome(ending, False, truncated, success, spent)
+
+
+def fault(ending: Ending, error: BaseException, preface: str = "") -> Outcome:
+    """The outcome of an episode that an exception ended."""
+    return Outcome(ending, detail=preface + describe(error).removeprefix("ActionRefused: "))
 
 
 def success_in(info: Mapping[str, Any]) -> bool | None:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from raes_gym.core.batches import Indices
+from raes_gym.core.endings import SUCCESS_KEYS, success_in
 
 # A dict for each row; or an array for each key, where an optional mask "_key" says which rows have it.
 Infos: TypeAlias = list[dict[str, Any]] | dict[str, Any]
@@ -36,6 +37,19 @@ def info_of_row(infos: Infos, row: int, keys: Iterable[str]) -> dict[str, Any]:
 
 def _is_mask(infos: Mapping[Any, Any], name: Any) -> bool:
     return isinstance(name, str) and name.startswith("_") and name[1:] in infos
+
+
+def successful_rows(infos: Infos) -> list[int]:
+    """The rows whose info reports success."""
+    if isinstance(infos, list):
+        rows = [row for row, info in enumerate(infos) if "success" in info or "is_success" in info]
+    elif infos.keys().isdisjoint(SUCCESS_KEYS):
+        return []
+    else:
+        rows = sorted(
+            {row for key in SUCCESS_KEYS if key in infos for row in infos[key].nonzero()[0].tolist()}
+        )
+    return [row for row in rows if success_in(info_of_row(infos, row, SUCCESS_KEYS))]
 
 
 def take_infos(infos: Infos, rows: Indices) -> Infos:

@@ -11,7 +11,7 @@ from raes_gym.contracts.runtime import simulation_target
 from raes_gym.contracts.surfaces import decision_surface
 from raes_gym.core.errors import InputError
 from raes_gym.wrappers.env_wrapper import RaesWrapper
-from raes_gym.wrappers.governed import GovernedLoop, LoopSimulation
+from raes_gym.wrappers.governed import SlotSimulation
 
 
 class EnvBackend:
@@ -26,13 +26,13 @@ class EnvBackend:
     """
 
     def __init__(self, env: RaesWrapper) -> None:
-        if not isinstance(env, RaesWrapper) or isinstance(env.loop, GovernedLoop):
+        if not isinstance(env, RaesWrapper) or env.control_plane:
             raise InputError(
                 "EnvBackend takes what raes_gym.make or RaesWrapper returns, without governed=True: "
                 "the control plane is yours."
             )
-        self._participant = env.loop.task.records.participant
-        self._simulation = LoopSimulation(env.loop, lambda: env.last_episode)
+        self._participant = env.slot.task.records.participant
+        self._simulation = SlotSimulation(env.slot)
         self.target = simulation_target(self._participant, self._simulation)
         self.model = self._participant.model
         self.participant_address = self._participant.address

@@ -13,13 +13,12 @@ from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.envs.mujoco.catalog import batched_simulator
 from raes_gym.envs.mujoco.compiler_warnings import warning_once
-from raes_gym.episodes.recipe import Recipe
-from raes_gym.episodes.task import Task
 from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenario, parse_scenario
-from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.simulator import Simulator
 
-Env: TypeAlias = gym.Env[Any, Any]
+__all__ = ["MAX_SLOTS", "Env", "EnvName", "EnvSource"]
+
 EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Env]
 
 MAX_SLOTS = 2**16
@@ -92,16 +91,7 @@ class EnvSource:
             with _explained(spec.id), warning_once(spec.entry_point):
                 if batched := batched_simulator(spec, num_envs, threads):
                     return batched
-        return PlainSimulator(self.env, num_envs)
-
-    def task(self, simulator: Simulator, info_keys: Iterable[str] = ()) -> Task:
-        if isinstance(simulator, PlainSimulator):
-            recipe = Recipe.of(simulator.envs[0])
-        else:
-            assert simulator.spec
-            recipe = Recipe.of_spec(simulator.spec)
-        spaces = simulator.observation_space, simulator.action_space
-        return Task.of(recipe, *spaces, simulator.step_seconds, self.scenario, info_keys)
+        return PlainSimulator([self.env() for _ in range(num_envs)])
 
 
 @contextmanager

@@ -23,7 +23,7 @@ class Block(NamedTuple):
     texts: Mapping[bytes, str]
 
 
-class Tally:
+class TrackHasher:
     """The running hash, row count and reward sum of each unfinished episode in one track."""
 
     def __init__(self) -> None:

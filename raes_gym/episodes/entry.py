@@ -9,10 +9,22 @@ from raes_gym.core.facts import EpisodeFacts
 from raes_gym.core.space_json import canonical_json
 
 # An env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
-Generator: TypeAlias = Mapping[str, Any] | str | None
+GeneratorState: TypeAlias = Mapping[str, Any] | str | None
 CONTINUED = "continued"  # as the slot's previous episode left it
 LONG_SEED = "seed "  # followed by a seed that is too large for the table's column
 UNSTORABLE = "unstorable"  # reset options that have no JSON form
+RESET_RAISED = "reset() raised "  # starts the detail of a trial that never began
+
+ACTION_FORM = "action_form"  # a kind of note: the form of the actions up to its step
+
+
+class Note(NamedTuple):
+    """A text that belongs to an episode after `step` steps, outside its digest."""
+
+    episode: int
+    step: int
+    kind: str
+    text: str
 
 
 class Entry(NamedTuple):
@@ -38,6 +50,10 @@ class Entry(NamedTuple):
     observations_digest: bytes
     actions_digest: bytes
     digest: str
+    # Format version 1 lacks the rest.
+    action_form: str | None = None  # JSON: that of its last actions. Notes give any earlier one.
+    changed: str | None = None  # the calls, such as "set_attr(gravity)", that may have changed its env
+    any_success: bool | None = None  # whether any step reported success
 
     @property
     def episode_id(self) -> str:
@@ -46,8 +62,8 @@ class Entry(NamedTuple):
     @property
     def reset_failed(self) -> bool:
         """Whether this is a trial whose reset raised. Nothing was observed, and row zero is a blank."""
-        unplayed = self.trial is not None and self.steps == 0 and self.unapplied_action is None
-        return unplayed and self.ending == Ending.SIMULATOR_FAULT
+        is_fault = self.ending == Ending.SIMULATOR_FAULT
+        return is_fault and self.steps == 0 and (self.detail or "").startswith(RESET_RAISED)
 
     @property
     def outcome(self) -> Outcome:
@@ -74,7 +90,7 @@ def options_to_text(options: Mapping[str, Any] | None) -> str | None:
         return UNSTORABLE
 
 
-def origin_columns(seed: int | None, generator: Generator) -> tuple[int | None, str | None]:
+def origin_columns(seed: int | None, generator: GeneratorState) -> tuple[int | None, str | None]:
     """The `seed` and `generator` of an entry."""
     if seed is not None:
         return (seed, None) if 0 <= seed < 2**63 else (None, f"{LONG_SEED}{seed}")

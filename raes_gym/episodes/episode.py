@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from raes_gym.core.action_forms import in_form
 from raes_gym.core.codec import REWARD, Rows
 from raes_gym.core.endings import Ending, Outcome, terminal_reason_of
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.core.space_json import reading, value_from_json
 from raes_gym.episodes.digest import raw_bytes
-from raes_gym.episodes.entry import LONG_SEED, Entry
+from raes_gym.episodes.entry import ACTION_FORM, LONG_SEED, Entry, Note
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS, Task
 
 # Yields an episode's rows of one track, in pieces. Raises `NotStored` on reaching what was not kept.
@@ -30,11 +31,19 @@ class Episode:
     for the evaluator. `turns()` gives what the participant had.
     """
 
-    def __init__(self, task: Task, entry: Entry, rows: RowSource, earlier: Callable[[], Lineage]) -> None:
+    def __init__(
+        self,
+        task: Task,
+        entry: Entry,
+        rows: RowSource,
+        earlier: Callable[[], Lineage],
+        notes: Callable[[], Sequence[Note]],
+    ) -> None:
         self.task = task
         self.entry = entry
         self._rows = rows
         self._earlier = earlier
+        self._notes = notes
 
     @property
     def episode_id(self) -> str:
@@ -111,6 +120,31 @@ class Episode:
             read = list(rows)
             return {key: [row.get(key) for row in read] for key in self.task.info_keys}
 
+    def notes(self, kind: str) -> list[Note]:
+        """Its notes of one kind, in order."""
+        return [note for note in self._notes() if note.kind == kind]
+
+    def sent_actions(self) -> Iterator[Any]:
+        """Its actions in the form in which they were sent on, and then any that was not applied."""
+        unapplied = () if self.entry.unapplied_action is None else (self.unapplied_action,)
+        actions = itertools.chain(self.values(ACTIONS), unapplied)
+        with reading(f"The form of the actions of episode {self.episode_id}"):
+            done = 0
+            for note in self.notes(ACTION_FORM):
+                form = json.loads(note.text)
+                yield from (in_form(form, each) for each in itertools.islice(actions, note.step - done))
+                done = note.step
+            form = json.loads(self.entry.action_form or '""')
+            yield from (in_form(form, each) for each in actions)
+
+    def with_observations(self, rows: Sequence[Rows]) -> "Episode":
+        """This episode with observations that its run left out."""
+
+        def source(track: str) -> Iterable[Rows]:
+            return rows if track == OBSERVATIONS else self.pieces(track)
+
+        return Episode(self.task, self.entry, source, self._earlier, self._notes)
+
     def values(self, track: str) -> Iterator[Any]:
         """The "observations" or "actions" one at a time, in memory that does not grow with the episode."""
         return _values(self.task, self.pieces, track)
@@ -155,6 +189,8 @@ class Episode:
         return self.task.records.snapshot(self.lineage, list(self.turns()))
 
     def _turns_until(self, epoch: int) -> list[Turn]:
+        if self.entry.reset_failed:
+            raise InputError(f"Episode {self.episode_id} has no decision epoch: {self.entry.detail}")
         last = self.steps - 1 if self.outcome.by_step else self.steps
         if not 0 <= epoch <= last:
             raise InputError(f"Episode {self.episode_id} has decision epochs 0 to {last}, not {epoch}.")
@@ -175,16 +211,20 @@ class Episode:
 
     def __reduce__(self) -> tuple[Any, ...]:
         rows = {track: [self._whole(track)] for track in self.task.codecs}
-        return episode_in_memory, (self.task, self.entry, rows, self.lineage[:-1])
+        return episode_in_memory, (self.task, self.entry, rows, self.lineage[:-1], list(self._notes()))
 
     def __repr__(self) -> str:
         return f"<Episode {self.episode_id}: {self.steps} steps, return {self.total_reward:g}, {self.ending}>"
 
 
 def episode_in_memory(
-    task: Task, entry: Entry, rows: Mapping[str, Sequence[Rows]], earlier: Sequence[EpisodeFacts]
+    task: Task,
+    entry: Entry,
+    rows: Mapping[str, Sequence[Rows]],
+    earlier: Sequence[EpisodeFacts],
+    notes: Sequence[Note] = (),
 ) -> Episode:
-    return Episode(task, entry, rows.__getitem__, lambda: earlier)
+    return Episode(task, entry, rows.__getitem__, lambda: earlier, lambda: notes)
 
 
 def turns_of(task: Task, rows: RowSource) -> Iterator[Turn]:

@@ -66,11 +66,11 @@ class Recipe(Model):
 
 def layers_of(env: Any) -> list[Layer]:
     """The wrappers of a single or vector env that can change what is recorded, innermost first."""
-    layers = map(_layer, _wrappers(env))
+    layers = map(_layer, wrappers_of(env))
     return [layer for layer in layers if not layer.passive][::-1]
 
 
-def _wrappers(env: Any) -> Iterator[Any]:
+def wrappers_of(env: Any) -> Iterator[Any]:
     while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield env
         env = env.env

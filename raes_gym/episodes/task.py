@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gymnasium import spaces
 
@@ -44,6 +44,15 @@ class Bounds(Model):
         )
 
 
+class SelfDescribing(Protocol):
+    """What a simulator says of itself."""
+
+    recipe: Recipe
+    observation_space: Space
+    action_space: Space
+    step_seconds: float | None
+
+
 class Task(Model):
     env: Recipe
     observation_space: dict[str, Any]  # the simulator's, as is the action space
@@ -55,21 +64,17 @@ class Task(Model):
 
     @classmethod
     def of(
-        cls,
-        env: Recipe,
-        observation_space: Space,
-        action_space: Space,
-        step_seconds: float | None = None,
-        scenario: Scenario | None = None,
-        info_keys: Iterable[str] = (),
+        cls, simulator: SelfDescribing, scenario: Scenario | None = None, info_keys: Iterable[str] = ()
     ) -> "Task":
+        observation_space, action_space = simulator.observation_space, simulator.action_space
+        step_seconds = simulator.step_seconds
         keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
         if not all(isinstance(key, str) for key in keys):
             raise InputError(f"info_keys must be names of info values, as in ['x_position'], not {keys!r}.")
         observed, acted = space_to_json(observation_space), space_to_json(action_space)
         rules = scenario.bind(observation_space, action_space, step_seconds) if scenario else None
         return cls(
-            env=env,
+            env=simulator.recipe,
             observation_space=observed,
             action_space=acted,
             step_seconds=step_seconds,

@@ -23,7 +23,8 @@ from raes_gym.evaluation.worker import Job
 from raes_gym.runs.destination import check_keep
 from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
 from raes_gym.runs.store import Store
-from raes_gym.wrappers.env_wrapper import RaesWrapper, task_of
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.wrappers.env_wrapper import RaesWrapper
 
 DEFAULT_EPISODES = 100
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
@@ -116,7 +117,7 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> tuple[Task
     with env:
         if isinstance(env, RaesWrapper):
             raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
-        task = task_of(env, source.scenario, info_keys)
+        task = Task.of(PlainSimulator([env]), source.scenario, info_keys)
     recipe = _without_quarantined(task.env, source)
     return task.model_copy(update={"env": recipe}), next(_unpinned(recipe, source), None)
 

@@ -141,10 +141,10 @@ def publishing(
     """A recorder for a claimed shard's trials, which are published unless the block raises."""
     request, store = accepted.request, accepted.store
     shard = request.shard(attempt.shard)
-    header = Header(task=request.tasks[shard.task].task, keep=request.keep, provenance=provenance)
+    header = Header.of(request.tasks[shard.task].task, request.keep, provenance)
     with store.scratch() as directory:
         writer = PartWriter(directory, header)
-        recorder = Recorder(header.task, request.name, [writer], slots, timely=False)
+        recorder = Recorder(header.task, slots, lambda: (request.name, [writer]), timely=False)
         yield recorder
         recorder.flush()
         recorder.close()

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from raes_gym.envs.source import EnvSource
-from raes_gym.evaluation.play import play_in_turn
-from raes_gym.evaluation.play_batched import play_side_by_side
+from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
-from raes_gym.stepping.machine import Slots
-from raes_gym.wrappers.faults import mujoco_part
-from raes_gym.wrappers.loop import EnvLoop
+from raes_gym.stepping.machine import EpisodeSlots
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.single_slot import SingleSlot
 
 
 @dataclass(frozen=True)
@@ -36,25 +36,22 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
     if not is_open(accepted, attempt):
         return False
     shard = request.shard(attempt.shard)
-    source, participant = job.sources[shard.task], job.participants[shard.task]
+    source, policy = job.sources[shard.task], job.participants[shard.task]
     task, max_steps = request.tasks[shard.task].task, request.tasks[shard.task].max_steps
     trials = [request.trial(number) for number in shard.trials]
     if task.bounds:
         _ = task.rules  # compiled before the claim too
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed_globals())
-        if participant.batched:
-            slots = min(request.width, len(trials))
-            simulator = stack.enter_context(contextlib.closing(source.simulator(slots, threads)))
-            provenance = Provenance.here(simulator.engine, simulator.model)
-        else:
-            slots, env = 1, stack.enter_context(source.env())
-            provenance = Provenance.here(model=mujoco_part(env, "model"))
+        slots = min(request.width, len(trials))
+        simulator: Any = (
+            source.simulator(slots, threads) if policy.batched else PlainSimulator([source.env()])
+        )
+        stack.callback(simulator.close)
         if not claim(accepted, attempt):
             return False
+        provenance = Provenance.here(simulator.engine, simulator.model)
         with publishing(accepted, attempt, provenance, slots) as recorder:
-            if participant.batched:
-                play_side_by_side(Slots(simulator, task, lambda: recorder, max_steps), participant, trials)
-            else:
-                play_in_turn(EnvLoop(env, task, lambda: recorder, max_steps), participant, trials)
+            machine = EpisodeSlots if policy.batched else SingleSlot
+            play(machine(task, simulator, lambda: recorder, max_steps), policy, trials)
     return True

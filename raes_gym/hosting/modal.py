@@ -16,9 +16,6 @@ from raes_gym.evaluation.job_transfer import pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
 
-with needs_extra("modal"):
-    import modal
-
 DEFAULT_CONTAINERS = 16
 _LONGEST_CALL_SECONDS = 24 * 3600  # Modal's default of 300 would cut shards short, and leave them unknown
 # What a worker imports, and what a policy needs if this process has loaded it.
@@ -42,6 +39,7 @@ class OnModal:
 
     @contextlib.contextmanager
     def __call__(self, job: Job, attempts: list[Attempt], workers: int | None) -> Iterator[Pool]:
+        modal = _modal()
         size = min(workers or DEFAULT_CONTAINERS, len(attempts))
         payload, app = pack(job), modal.App("raes-gym")
         # Modal runs an input again after a preemption, whatever `retries` says. The start marker stops it.
@@ -69,12 +67,18 @@ class OnModal:
         return [*pinned, *self.packages]
 
     def _image(self) -> Any:
-        image = modal.Image.debian_slim(f"{sys.version_info.major}.{sys.version_info.minor}")
+        image = _modal().Image.debian_slim(f"{sys.version_info.major}.{sys.version_info.minor}")
         image = image.pip_install(*self.requirements())
         image = image.add_local_python_source("raes_gym", *self.modules, ignore=["**/__pycache__"])
         # Each result notes the version of raes_gym, which is read from this file.
         about = next(file for file in metadata.files("raes-gym") or () if file.name == "METADATA")
         return image.add_local_file(Path(about.locate()), f"/root/{about}")
+
+
+def _modal() -> Any:
+    with needs_extra("modal"):
+        import modal
+    return modal
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,10 @@ from raes_gym.results.table import USED, TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import TemporaryStore
 
-COLUMNS = ("episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail", "ended_at")
+COLUMNS = (
+    "episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail",
+    "changed", "ended_at",
+)  # fmt: skip
 METHOD = (
     f"{CONFIDENCE:.0%} intervals. Returns: bootstrap over the episodes of each task "
     f"({RESAMPLES:,} resamples, seed {SEED}). Success: Wilson.\n"
@@ -240,6 +243,12 @@ def _notes(run: StoredRun, tasks: Sequence[TaskTable]) -> Iterator[str]:
             yield (
                 f"{table.label}: reset() cut {counted(cut, 'episode')} short, which the curve leaves out. "
                 "If a time limit or another wrapper ends them, put it beneath the recorder."
+            )
+        if changed := table.rows["changed"].drop_null():
+            calls = dict.fromkeys(call for text in changed.unique().to_pylist() for call in text.split(", "))
+            yield (
+                f"{table.label}: {len(changed):,} of {counted(len(table.rows), 'episode')} ended after "
+                f"{brief(', '.join(calls))}, which may have changed the env."
             )
         if len({part.header.provenance.model_digest for part in table.parts}) > 1:
             yield f"{table.label}: episodes were played on different compiled MuJoCo models."

@@ -20,7 +20,7 @@ from raes_gym.runs.reader import StoredRun
 
 USED = "used."  # starts the name of a budget's column
 _AS_STORED = ("trial", "seed", "steps", "total_reward", "success", "ending", "terminated", "truncated",
-              "budget", "detail", "slot", "digest")  # fmt: skip
+              "budget", "detail", "slot", "changed", "digest")  # fmt: skip
 
 
 @dataclass(frozen=True)

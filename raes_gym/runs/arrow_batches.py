@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending
 from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
-from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.entry import Entry, Note
 
 _TYPES: dict[Any, Any] = {
     int: pa.int64(),
@@ -22,18 +22,28 @@ _TYPES: dict[Any, Any] = {
     bytes: pa.binary(32),
 }
 _TYPES |= {kind | None: arrow for kind, arrow in _TYPES.items()}
-EPISODE_SCHEMA = pa.schema(
-    pa.field(name, _TYPES[kind], nullable=not isinstance(kind, type))
-    for name, kind in Entry.__annotations__.items()
-)
 
 
-def entries_to_batch(entries: Sequence[Entry]) -> pa.RecordBatch:
-    columns = (
-        pa.array(values, field.type)
-        for values, field in zip(zip(*entries, strict=True), EPISODE_SCHEMA, strict=True)
+def _schema_of(row: type) -> pa.Schema:
+    kinds = row.__annotations__.items()
+    return pa.schema(
+        pa.field(name, _TYPES[kind], nullable=not isinstance(kind, type)) for name, kind in kinds
     )
-    return pa.record_batch(list(columns), schema=EPISODE_SCHEMA)
+
+
+EPISODE_SCHEMA, NOTE_SCHEMA = _schema_of(Entry), _schema_of(Note)
+VERSION_1_EPISODE_SCHEMA = pa.schema(list(EPISODE_SCHEMA)[: Entry._fields.index("digest") + 1])
+
+
+def tuples_to_batch(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.RecordBatch:
+    columns = zip(zip(*rows, strict=True), schema, strict=True)
+    return pa.record_batch([pa.array(values, field.type) for values, field in columns], schema=schema)
+
+
+def with_all_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """An episode table of any version as today's, with nulls for what it lacks."""
+    lacking = [pa.nulls(len(batch), field.type) for field in list(EPISODE_SCHEMA)[batch.num_columns :]]
+    return pa.record_batch([*batch.columns, *lacking], schema=EPISODE_SCHEMA) if lacking else batch
 
 
 def entries_of(table: pa.RecordBatch | pa.Table) -> Iterator[Entry]:

@@ -4,16 +4,14 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterator
 from typing import Any, get_args
 
-from raes_gym.core.codec import Rows
 from raes_gym.core.errors import InputError
-from raes_gym.episodes.recent import Recent
-from raes_gym.episodes.recorder import Recorder
+from raes_gym.episodes.recent import RecentEpisodes
+from raes_gym.episodes.recorder import Recorder, Sink
 from raes_gym.episodes.task import Task
 from raes_gym.runs import documents
-from raes_gym.runs.documents import EPISODES, HEADER, SEAL, Header, RunFile, Seal, writer_key
+from raes_gym.runs.documents import EPISODES, HEADER, NOTES, SEAL, Header, RunFile, Seal, writer_key
 from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep
@@ -45,16 +43,17 @@ class Destination:
         return cls(store, keep)
 
     def recorder(
-        self, task: Task, engine: str, model: Any, slots: int, recent: Recent | None = None
+        self, task: Task, engine: str, model: Any, slots: int, recent: RecentEpisodes | None = None
     ) -> Recorder:
-        """Add a writer to the run. `model` is the MuJoCo model, if there is one."""
-        header = Header(task=task, keep=self.keep, provenance=Provenance.here(engine, model))
-        writer = RecordingWriter(self.store, header)
-        if recent:
-            recent.stored = writer.stored_rows
-        return Recorder(
-            task, f"w{writer.number}", [writer, recent] if recent else [writer], slots, timely=True
-        )
+        """A recorder that adds a writer to the run. `model` is the MuJoCo model, if there is one."""
+
+        def open_sinks() -> tuple[str, list[Sink]]:
+            writer = RecordingWriter(self.store, Header.of(task, self.keep, Provenance.here(engine, model)))
+            if recent:
+                recent.stored = writer.part_so_far
+            return f"w{writer.number}", [writer, recent] if recent else [writer]
+
+        return Recorder(task, slots, open_sinks, timely=True)
 
 
 def check_keep(keep: object) -> None:
@@ -86,12 +85,13 @@ class RecordingWriter(PartWriter):
                 stacklevel=1,
             )
 
-    def stored_rows(self, episode: int, track: str) -> Iterator[Rows]:
-        return writer_part(self._store, self.number, self.header, None).rows(episode, track)
+    def part_so_far(self) -> Part:
+        return writer_part(self._store, self.number, self.header, None)
 
 
 def writer_part(store: Store, number: int, header: Header, seal: Seal | None) -> Part:
-    files = {table: writer_key(number, file_name(table)) for table in (EPISODES, *stored_tracks(header))}
+    tables = seal.files if seal else (EPISODES, NOTES, *stored_tracks(header))
+    files = {table: writer_key(number, file_name(table)) for table in tables}
     return Part(store, writer_key(number, "").rstrip("/"), header, files, seal)
 
 

@@ -14,11 +14,12 @@ from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request
 from raes_gym.runs.store import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_KEY = "run.json"
 MANIFEST_KEY = "manifest.json"
 HEADER, SEAL, RESULT = "header.json", "seal.json", "result.json"  # in the directory of a part
 EPISODES = "episodes"  # the episode table, which is stored beside the tracks
+NOTES = "notes"  # the table of notes, which only a part with some has
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -38,6 +39,11 @@ class Header(Model):
     task: Task
     keep: Keep
     provenance: Provenance
+    version: int | None = None  # of this part's format; None for 1. A later writer may join an older run.
+
+    @classmethod
+    def of(cls, task: Task, keep: Keep, provenance: Provenance) -> "Header":
+        return cls(task=task, keep=keep, provenance=provenance, version=FORMAT_VERSION)
 
 
 class StoredFile(Model):

@@ -6,17 +6,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun, NotStored
 from raes_gym.core.facts import Lineage
-from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.entry import Entry, Note
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
-from raes_gym.runs.arrow_batches import EPISODE_SCHEMA, entries_of
-from raes_gym.runs.documents import EPISODES, Header, Seal, StoredFile
+from raes_gym.runs.arrow_batches import (
+    EPISODE_SCHEMA,
+    NOTE_SCHEMA,
+    VERSION_1_EPISODE_SCHEMA,
+    entries_of,
+    with_all_columns,
+)
+from raes_gym.runs.documents import EPISODES, NOTES, Header, Seal, StoredFile
 from raes_gym.runs.request import Shard
 from raes_gym.runs.store import Store
 from raes_gym.runs.streams import Stream, Track
@@ -28,14 +35,33 @@ class Part:
     store: Store
     name: str  # its directory
     header: Header
-    files: dict[str, str]  # the key of the episode table and of each stored track
+    files: dict[str, str]  # the key of the episode table, of each stored track, and of any notes
     seal: Seal | None  # None if its writer was never closed
     shard: Shard | None = None
     _tracks: dict[str, Track] = field(default_factory=dict)
 
-    def episode_stream(self) -> Stream:
-        key = self.files[EPISODES]
-        return Stream(key, self.store.path(key), EPISODE_SCHEMA, self.seal is not None)
+    def episode_batches(self) -> Iterator[pa.RecordBatch]:
+        """The episode table as it was written, whether or not its file is as sealed."""
+        schema = EPISODE_SCHEMA if self.header.version else VERSION_1_EPISODE_SCHEMA
+        return map(with_all_columns, self._stream(EPISODES, schema).batches())
+
+    def notes(self, episode: int) -> list[Note]:
+        if NOTES not in self.files:
+            return []
+        table, numbers = self._notes
+        start, stop = numbers.searchsorted([episode, episode + 1])
+        return [Note(**row) for row in table.slice(start, stop - start).to_pylist()]
+
+    @cached_property
+    def _notes(self) -> tuple[pa.Table, Any]:
+        self.check_file(NOTES)
+        table = pa.Table.from_batches(self._stream(NOTES, NOTE_SCHEMA).batches(), NOTE_SCHEMA)
+        table = table.sort_by("episode")  # stable, so each episode's stay in order
+        return table, table["episode"].to_numpy()
+
+    def _stream(self, table: str, schema: pa.Schema) -> Stream:
+        key = self.files[table]
+        return Stream(key, self.store.path(key), schema, self.seal is not None)
 
     def track(self, name: str) -> Track:
         if name not in self._tracks:
@@ -56,7 +82,7 @@ class Part:
 
     def _read_batches(self) -> Iterator[pa.RecordBatch]:
         self.check_file(EPISODES)  # so that no score is ever read from a damaged table
-        batches = self.episode_stream().batches()
+        batches = self.episode_batches()
         if self.shard is None:
             return batches
         table = pa.Table.from_batches(batches, EPISODE_SCHEMA).combine_chunks()
@@ -78,7 +104,8 @@ class Part:
 
     def episode(self, entry: Entry) -> Episode:
         rows = functools.partial(self.rows, entry.episode, steps=entry.steps)
-        return Episode(self.header.task, entry, rows, functools.partial(self._earlier, entry))
+        earlier, notes = functools.partial(self._earlier, entry), functools.partial(self.notes, entry.episode)
+        return Episode(self.header.task, entry, rows, earlier, notes)
 
     def episode_at(self, row: int) -> Episode:
         return self.episode(next(entries_of(self.table.slice(row, 1))))

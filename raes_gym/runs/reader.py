@@ -18,6 +18,7 @@ from raes_gym.runs.documents import (
     EPISODES,
     HEADER,
     MANIFEST_KEY,
+    NOTES,
     RUN_KEY,
     SEAL,
     Header,
@@ -144,7 +145,7 @@ class StoredRun:
         except MALFORMED as error:
             raise DamagedRun(f"{key} describes spaces that cannot be built: {error}") from None
         expected = (self._file_checksum, header.checksum, {EPISODES, *stored_tracks(header)})
-        if seal and (seal.run, seal.header, set(seal.files)) != expected:
+        if seal and (seal.run, seal.header, seal.files.keys() - {NOTES}) != expected:
             raise DamagedRun(f"{key} seals another run file, header or set of files than stands here.")
 
     def _numbers(self, pattern: re.Pattern[str]) -> list[int]:

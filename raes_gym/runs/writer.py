@@ -10,11 +10,17 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import writing
-from raes_gym.episodes.entry import Entry
+from raes_gym.episodes.entry import Entry, Note
 from raes_gym.episodes.recorder import Flushed
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
-from raes_gym.runs.arrow_batches import EPISODE_SCHEMA, entries_to_batch, rows_to_batch, track_schema
-from raes_gym.runs.documents import EPISODES, Header, RunFile, Seal, StoredFile
+from raes_gym.runs.arrow_batches import (
+    EPISODE_SCHEMA,
+    NOTE_SCHEMA,
+    rows_to_batch,
+    track_schema,
+    tuples_to_batch,
+)
+from raes_gym.runs.documents import EPISODES, NOTES, Header, RunFile, Seal, StoredFile
 
 
 def file_name(table: str) -> str:
@@ -39,7 +45,7 @@ class PartWriter:
                 for table, schema in {**schemas, EPISODES: EPISODE_SCHEMA}.items()
             }
 
-    def write(self, tracks: Mapping[str, Flushed], entries: Sequence[Entry]) -> None:
+    def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
         with writing(self.directory):
             for track in tracks.keys() & self._streams.keys():
                 (episodes, packed, texts), steps = tracks[track]
@@ -51,8 +57,12 @@ class PartWriter:
                 if len(episodes):
                     stream = self._streams[track]
                     stream.append(rows_to_batch(stream.schema, episodes, steps, Rows(packed, texts)))
+            if notes:
+                if NOTES not in self._streams:
+                    self._streams[NOTES] = _Stream(self.directory / file_name(NOTES), NOTE_SCHEMA)
+                self._streams[NOTES].append(tuples_to_batch(notes, NOTE_SCHEMA))
             if entries:  # last, so that an episode in the table has all its rows
-                self._streams[EPISODES].append(entries_to_batch(entries))
+                self._streams[EPISODES].append(tuples_to_batch(entries, EPISODE_SCHEMA))
                 self._episodes += len(entries)
 
     def close(self) -> None:

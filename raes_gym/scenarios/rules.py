@@ -1,7 +1,7 @@
 """A scenario fitted to one env: the one set of rules behind every interface."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import ActionRefused
@@ -12,15 +12,12 @@ from raes_gym.scenarios.budgets import bind_budgets
 from raes_gym.scenarios.ledger import Ledger
 from raes_gym.scenarios.view import View
 
-if TYPE_CHECKING:
-    from raes_gym.scenarios.scenario import Scenario
-
 
 class Rules:
     """Made by `Scenario.bind`, and never changed. Its two spaces are the participant's."""
 
     def __init__(
-        self, scenario: "Scenario", raw_observations: Space, raw_actions: Space, step_seconds: float | None
+        self, scenario: Any, raw_observations: Space, raw_actions: Space, step_seconds: float | None
     ) -> None:
         extensions = scenario.extensions
         contracts = [scenario.model.action_contracts[address] for address in scenario.contract_addresses]
@@ -36,6 +33,7 @@ class Rules:
         )
 
         self.scenario = scenario
+        self.ledger = Ledger(self._view, self._actions, self._allowance, raw_actions)
         self.observation_space: Space = self._view.space
         self.action_space: Space = self._actions.space
         self.shows_reward = self._view.shows_reward
@@ -64,20 +62,17 @@ class Rules:
         except MALFORMED as error:
             raise ActionRefused(f"These are not the arguments of {address}: {error}") from None
 
-    def ledger(self, num_slots: int) -> Ledger:
-        return Ledger(self._view, self._actions, self._allowance, num_slots)
-
     def turns(
         self, observations: Iterable[Any], actions: Iterable[Any], rewards: Iterable[float]
     ) -> Iterator[Turn]:
         """An episode's T + 1 rows as its participant had them, from the env's observations and rewards."""
-        ledger = self.ledger(1)
-        raw = iter(observations)
-        exhausted = ledger.exhausted(0)
-        yield Turn(None, ledger.observe(0, next(raw)), 0.0, exhausted)
+        ledger, raw = self.ledger, iter(observations)
+        use = ledger.unused
+        exhausted = ledger.exhausted(use)
+        yield Turn(None, ledger.observe(use, next(raw)), 0.0, exhausted)
         for action, observation, reward in zip(actions, raw, rewards, strict=True):
             if self._view.shown_budgets:  # or else the participant learns nothing of what it spends
-                ledger.charge(0, action)
-                exhausted = ledger.exhausted(0)
+                use = ledger.price(use, action)
+                exhausted = ledger.exhausted(use)
             shown_reward = float(reward) if self.shows_reward else 0.0
-            yield Turn(action, ledger.observe(0, observation), shown_reward, exhausted)
+            yield Turn(action, ledger.observe(use, observation), shown_reward, exhausted)

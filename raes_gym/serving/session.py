@@ -7,18 +7,17 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_to_json
 from raes_gym.envs.source import EnvSource
+from raes_gym.episodes.entry import episode_id
 from raes_gym.episodes.recent import HELD_BYTES
-from raes_gym.evaluation.play import record_failed_reset
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, publishing, seal
 from raes_gym.runs.provenance import Provenance
 from raes_gym.serving.messages import Code, EvaluationState, Refused, StepRequest
 from raes_gym.serving.served_trial import Reply, ServedTrial
-from raes_gym.wrappers.faults import mujoco_part
-from raes_gym.wrappers.loop import EnvLoop
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.single_slot import SingleSlot
 
 
 class Session:
@@ -59,7 +58,7 @@ class Session:
     def reset(self, number: int) -> Reply:
         with self._serving():
             if self._trial and self._open:
-                if number == self._begun - 1 and self._trial.loop.steps == 0:
+                if number == self._begun - 1 and self._trial.slot.steps == 0:
                     return self._trial.latest
                 raise Refused(
                     Code.EPISODE_RUNNING,
@@ -77,15 +76,15 @@ class Session:
     def step(self, step: StepRequest) -> Reply:
         with self._serving():
             trial = self._named(step.episode_id)
-            epoch = trial.loop.steps
+            epoch = trial.slot.steps
             reply = trial.step(step)
-            if trial.loop.steps > epoch:  # a repeat buys no time
+            if trial.slot.steps > epoch:  # a repeat buys no time
                 self._start_clock()
             return reply
 
-    def abandon(self, episode_id: str) -> None:
+    def abandon(self, name: str) -> None:
         with self._serving():
-            self._named(episode_id).loop.end(_fault("The participant abandoned the episode."))
+            self._named(name).forfeit("The participant abandoned the episode.")
 
     def participant_view(self) -> Reply:
         with self._serving():
@@ -101,8 +100,8 @@ class Session:
             return
         try:
             if time.monotonic() > self._due:
-                self._trial.loop.end(_fault(f"No decision came within the deadline of {self._deadline} s."))
-            if not self._trial.loop.running:
+                self._trial.forfeit(f"No decision came within the deadline of {self._deadline} s.")
+            if not self._trial.slot.is_running:
                 self._publish()
         except Exception as error:
             self._fail(error)
@@ -118,8 +117,8 @@ class Session:
     def _next_trial(self) -> int | None:
         return self._begun if self._begun < self.episodes else None
 
-    def _named(self, episode_id: str) -> ServedTrial:
-        if self._trial is None or episode_id != self._trial.episode_id:
+    def _named(self, name: str) -> ServedTrial:
+        if self._trial is None or name != self._trial.episode_id:
             raise Refused(
                 Code.WRONG_EPISODE, "That is not the current episode. Name the one of the last reset."
             )
@@ -136,25 +135,23 @@ class Session:
         trial = request.trial(attempt.shard)
         self._trial = None
         self._open = stack = ExitStack()
-        env = stack.enter_context(self._source.env())
+        simulator = PlainSimulator([stack.enter_context(self._source.env())])
         if not claim(self.accepted, attempt):
             raise InputError(
                 f"Another process is playing {self.accepted.store}. Serve a run from one at a time."
             )
         self._begun += 1
-        provenance = Provenance.here(model=mujoco_part(env, "model"))
+        provenance = Provenance.here(simulator.engine, simulator.model)
         recorder = stack.enter_context(publishing(self.accepted, attempt, provenance))
-        loop = EnvLoop(env, planned.task, lambda: recorder, planned.max_steps)
-        try:
-            opening = loop.reset(trial.seed, trial=trial.number)
-        except Exception as error:
-            record_failed_reset(recorder, 0, trial, error)
+        slot = SingleSlot(planned.task, simulator, lambda: recorder, planned.max_steps)
+        opening = slot.reset_env(trial.seed, trial=trial.number)
+        if not slot.is_running:
             self._publish()
-            raise Refused(
-                Code.RESET_FAILED, "The env failed to reset, and the run notes why. Reset again."
-            ) from None
+            raise Refused(Code.RESET_FAILED, "The env failed to reset, and the run notes why. Reset again.")
         turns = stack.enter_context(tempfile.SpooledTemporaryFile(HELD_BYTES))  # noqa: SIM115
-        self._trial = ServedTrial(loop, opening, self._next_trial, turns)
+        self._trial = ServedTrial(
+            slot, episode_id(*recorder.place(0, trial.number)), opening, self._next_trial, turns
+        )
         self._start_clock()
         return self._trial.latest
 
@@ -195,7 +192,3 @@ class Session:
     def _require_health(self) -> None:
         if self.failure:
             raise Refused(Code.SERVER_FAULT, "The evaluation has stopped. Its operator was told why.")
-
-
-def _fault(detail: str) -> Outcome:
-    return Outcome(Ending.PARTICIPANT_FAULT, detail=detail)

@@ -1,27 +1,47 @@
-"""A simulator's slots under bounds and a recorder: what the vector env and evaluation share."""
+"""The one machine: the rules of an episode, for any number of slots. Every interface is an adapter over it.
 
+A step is a transaction: `admit` checks and prices it, the simulator moves, and `commit` records it in one
+write. Whatever cuts in between leaves the step absent, and `abort` ends the episodes that may have moved.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from raes_gym.core.batches import Indices, blank, put, take
+from raes_gym.core.action_forms import Form, conventional, forms_of_rows
+from raes_gym.core.batches import Indices, as_array, blank, blank_value, put, stack, take
 from raes_gym.core.codec import REWARD, pack_actions
-from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, outcome_of_step, success_in
-from raes_gym.core.infos import Infos, info_of_row, only_keys, take_infos
+from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, fault, outcome_of_step, success_in
+from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, describe
+from raes_gym.core.infos import Infos, info_of_row, only_keys, successful_rows, take_infos
 from raes_gym.core.leaves import Texts
-from raes_gym.episodes.entry import options_to_text
-from raes_gym.episodes.recorder import Recorder
-from raes_gym.episodes.task import ACTIONS, Task
-from raes_gym.stepping.simulator import Simulator
-from raes_gym.wrappers.batch_log import log_batch
-from raes_gym.wrappers.faults import UNSTABLE, cut_by_failed_reset, describe
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.episodes.entry import RESET_RAISED, options_to_text
+from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.stepping.open_episodes import OpenEpisodes
+from raes_gym.stepping.simulator import ResetResult, Simulator, StepResult, misfit
 
-_RESET = Outcome(Ending.RESET)
+UNSTABLE = "MuJoCo went unstable and reset itself."
+INTERRUPTED = Outcome(Ending.INTERRUPTED)
 
 
-class Moves(NamedTuple):
+class Admitted(NamedTuple):
+    """Checked actions, with a row for each of `slots`. Those that would overspend are left out."""
+
+    slots: Indices
+    actions: Any  # as the simulator takes them
+    packed: NDArray[Any]
+    texts: Texts
+    forms: list[Form]
+    use: NDArray[np.float64] | None  # once they are charged
+    overspent: dict[int, Outcome]  # by slot
+
+
+class Step(NamedTuple):
     """What a step gave the participant. The arrays have a row for every slot, zero for those not stepped."""
 
     rewards: NDArray[np.float64]
@@ -29,35 +49,44 @@ class Moves(NamedTuple):
     truncated: NDArray[np.bool_]
     moved: Indices  # the slots whose simulator took the step, one for each row of `infos`
     infos: Infos
-    error: Exception | None  # what an env raised. Its slot has ended, and all others have stepped.
+    outcomes: dict[int, Outcome]  # by slot: the episodes that ended
+    errors: dict[int, Exception]  # by slot: what its env raised. After an `ActionRefused`, it still runs.
 
 
-class Slots:
-    """Resets and steps the slots that it is told to. `open_recorder` is called at the first reset."""
+class EpisodeSlots:
+    """Owns the running episodes of a simulator's slots: their steps, budgets, last observations and log.
+
+    Args:
+        new_log: Makes the recorder, at the first reset.
+        max_steps: Truncates episodes. It may be changed between them, as may `stops_at_success`.
+        transparent: For a wrapper: actions pass in the form given, and no observations are held.
+    """
 
     def __init__(
         self,
-        simulator: Simulator,
         task: Task,
-        open_recorder: Callable[[], Recorder] | None,
+        simulator: Simulator,
+        new_log: Callable[[], Log] | None,
         max_steps: int | None = None,
+        *,
+        transparent: bool = False,
     ) -> None:
-        self.simulator = simulator
         self.task = task
+        self.simulator = simulator
+        self.max_steps: float = math.inf if max_steps is None else max_steps
+        self.stops_at_success = False
         self.rules = task.rules if task.bounds else None
-        self.ledger = self.rules.ledger(simulator.num_envs) if self.rules else None
-        self.running = np.zeros(simulator.num_envs, bool)
-        self.recorder: Recorder | None = None
-        self._open_recorder = open_recorder
-        self._max_steps = max_steps
-        self._steps = np.zeros(simulator.num_envs, np.int64)
-        self._actions = task.codecs[ACTIONS]
-        self._latest = blank(simulator.observation_space, simulator.num_envs)
+        self.ledger = self.rules.ledger if self.rules else None
+        self.visible_info_keys = self.rules.visible_info_keys if self.rules else None
+        self.episodes = OpenEpisodes(task, simulator.num_envs, new_log)
+        self.running = self.episodes.running
+        self.all = np.arange(simulator.num_envs)
+        self._transparent = transparent
+        self._observations, self._actions = task.codecs[OBSERVATIONS], task.codecs[ACTIONS]
+        self._latest = None if transparent else blank(simulator.observation_space, simulator.num_envs)
+        self._budget_steps = self.ledger.last_step if self.ledger else math.inf
 
-    def observe(self, slots: Indices) -> Any:
-        """A new batch of what the participant now sees in `slots`."""
-        observations = take(self.simulator.observation_space, self._latest, slots)
-        return self.ledger.observe(slots, observations) if self.ledger else observations
+    # What an adapter calls where the machine drives the simulator.
 
     def reset(
         self,
@@ -66,129 +95,282 @@ class Slots:
         options: dict[str, Any] | None = None,
         trials: Sequence[int] | None = None,
     ) -> Infos:
-        if self.recorder is None and self._open_recorder:
-            self.recorder = self._open_recorder()
-        if self.recorder:
-            self.recorder.pace()
-        noted = options_to_text(options)
+        """Raises what the env raises, unless that is for a single trial, which then ends as a fault."""
+        self.prepare_reset()
+        noted = options_to_text(options)  # now, as an env may change them
         try:
-            observations, infos, generators = self.simulator.reset(slots, seeds, options)
+            self.episodes.in_flight = slots
+            return self.open(slots, self.simulator.reset(slots, seeds, options), seeds, noted, trials)
         except BaseException as error:
-            self.end(slots, cut_by_failed_reset(error))
+            if not self._failed_reset(slots, seeds, trials, error):
+                raise
+            return [{}]
+
+    def step(self, slots: Indices, actions: Any) -> Step:
+        """Step running slots. `ActionRefused` is raised before any moves; the env's errors are returned."""
+        admitted = self.admit(slots, actions)
+        moving = admitted.slots
+        try:
+            self.episodes.in_flight = moving
+            try:
+                result = self.simulator.step(moving, admitted.actions) if len(moving) else None
+            except Exception as error:
+                return self.commit(admitted, self._blamed(error) if len(moving) == 1 else error)
+            return self.commit(admitted, result)
+        except BaseException as error:
+            self.abort_unrecorded(describe(error))
             raise
-        if np.count_nonzero(self.running[slots]):
-            self.end(slots, _RESET)
-        if self.recorder:
-            self.recorder.begin(slots.tolist(), seeds, generators, noted, trials)
-            log_batch(self.recorder, slots, observations, infos, {})
-        put(self.simulator.observation_space, self._latest, slots, observations)
-        self.running[slots] = True
-        if self._max_steps:
-            self._steps[slots] = 0
-        if self.ledger:
-            self.ledger.open(slots)
-        return self._visible(infos)
 
-    def check(self, slots: Indices, actions: Any, texts: Texts) -> NDArray[Any]:
-        """The packed actions, or `ActionRefused`. Changes nothing."""
-        acted = pack_actions(self._actions, actions, len(slots), texts)
-        if self.ledger:
-            self.ledger.check(slots, actions)
-        return acted
+    # The transaction.
 
-    def step(self, slots: Indices, actions: Any) -> Moves:
-        """Step running slots. `ActionRefused` comes before any slot moves."""
-        if self.recorder:
-            self.recorder.pace()
-        texts: Texts = {}
-        acted = self.check(slots, actions, texts)
-        width = len(self.running)
-        paid, ends, cuts = np.zeros(width), np.zeros(width, bool), np.zeros(width, bool)
-        if self.ledger and self.rules:
-            if overspent := self.ledger.charge(slots, actions):
-                outcomes = {
-                    slot: Outcome(Ending.BUDGET_EXHAUSTED, budget=name) for slot, name in overspent.items()
-                }
-                rows = self._end_unmoved(slots, outcomes, acted, texts, cuts)
-                slots, acted, actions = slots[rows], acted[rows], take(self._actions.space, actions, rows)
-            actions = self.rules.to_simulator(actions)
-        if not len(slots):
-            return Moves(paid, ends, cuts, slots, [], None)
-        observations, rewards, terminated, truncated, infos, faults = self.simulator.step(slots, actions)
-        space = self.simulator.observation_space
-        if faults:
-            outcomes = {
-                int(slots[row]): Outcome(
-                    Ending.SIMULATOR_FAULT, detail=describe(error) if error else UNSTABLE
-                )
-                for row, error in faults.items()
-            }
-            rows = self._end_unmoved(slots, outcomes, acted, texts, cuts)
-            slots, acted, rewards = slots[rows], acted[rows], rewards[rows]
-            terminated, truncated = terminated[rows], truncated[rows]
-            observations, infos = take(space, observations, rows), take_infos(infos, rows)
-        if self.recorder and len(slots):
-            acted[REWARD] = rewards
-            log_batch(self.recorder, slots, observations, infos, texts, slots, acted)
-        put(space, self._latest, slots, observations)
-        if self.rules is None or self.rules.shows_reward:
-            paid[slots] = rewards
-        ends[slots] = terminated
-        cuts[slots] = self._settle(slots, terminated, truncated, infos)
-        return Moves(paid, ends, cuts, slots, self._visible(infos), next(filter(None, faults.values()), None))
+    def prepare_reset(self) -> None:
+        self.abort_unrecorded()
+        self.episodes.prepare_log()
 
-    def end(self, slots: Indices, outcome: Outcome) -> None:
-        """End the episodes that run in `slots`."""
-        for slot in slots[self.running[slots]].tolist():
-            self._end_one(slot, outcome)
-
-    def close(self) -> None:
-        """Close the recorder, but not the simulator."""
-        self.end(np.arange(len(self.running)), Outcome(Ending.INTERRUPTED))
-        recorder, self.recorder = self.recorder, None
-        if recorder:
-            recorder.close()
-
-    def _settle(self, slots: Indices, terminated: Any, truncated: Any, infos: Infos) -> Any:
-        """End what this step ends, and return `truncated` as the participant gets it."""
-        over = terminated | truncated
-        spent = self.ledger.spent(slots) if self.ledger else {}
-        if spent:
-            over[slots.searchsorted(list(spent))] = True
-        if self._max_steps:
-            self._steps[slots] += 1
-            over |= self._steps[slots] >= self._max_steps
-        rows = over.nonzero()[0]
-        if not len(rows):
-            return truncated
-        silent = isinstance(infos, dict) and infos.keys().isdisjoint(SUCCESS_KEYS)
-        ending = zip(
-            *(each.tolist() for each in (rows, slots[rows], terminated[rows], truncated[rows])), strict=True
-        )
-        for row, slot, ended, cut in ending:
-            success = None if silent else success_in(info_of_row(infos, row, SUCCESS_KEYS))
-            self._end_one(slot, outcome_of_step(ended, cut, spent.get(slot), success))
-        return truncated | (over & ~terminated) if spent or self._max_steps else truncated
-
-    def _end_one(self, slot: int, outcome: Outcome) -> None:
-        self.running[slot] = False
-        if self.recorder:
-            self.recorder.end(slot, outcome, self.ledger.used(slot) if self.ledger else None)
-
-    def _end_unmoved(
+    def open(
         self,
         slots: Indices,
-        outcomes: dict[int, Outcome],
-        acted: NDArray[Any],
-        texts: Texts,
-        cuts: NDArray[Any],
-    ) -> Indices:
-        """End slots whose action did not count, and return the rows of the others."""
+        first: ResetResult,
+        seeds: Sequence[int | None],
+        options: str | None = None,
+        trials: Sequence[int] | None = None,
+    ) -> Infos:
+        """Row zero. Returns the infos that the participant gets."""
+        texts: Texts = {}
+        observed, infos = self._take_in(slots, first.observations, first.infos, texts)
+        self.episodes.open(slots, (observed, infos, texts), seeds, first.generators, options, trials)
+        return self._visible(first.infos)
+
+    def admit(self, slots: Indices, actions: Any) -> Admitted:
+        """Check and price actions, or raise `ActionRefused`. It changes nothing."""
+        episodes, count = self.episodes, len(slots)
+        if episodes.in_flight is not None:
+            self.abort_unrecorded()
+        if np.count_nonzero(self.running.take(slots)) < count:  # quicker than `all`
+            raise not_running(int(slots[self.running[slots].argmin()]))
+        if episodes.log:
+            episodes.log.throttle()
+        return self.price(slots, actions)
+
+    def price(self, slots: Indices, actions: Any) -> Admitted:
+        """The part of `admit` that looks at the actions."""
+        episodes, count, space = self.episodes, len(slots), self._actions.space
+        texts: Texts = {}
+        packed = pack_actions(self._actions, actions, count, texts)
+        actions = actions if self._transparent else conventional(space, actions)
+        use, overspent = None, {}
+        if self.ledger and self.rules and count:
+            self.ledger.check_batch(slots, actions)
+            use = np.array(self.ledger.price(episodes.use[:, slots], actions, count))
+            if over := self.ledger.overspent_rows(use):
+                for row, budget in over.items():
+                    spent = Outcome(Ending.BUDGET_EXHAUSTED, budget=budget)
+                    overspent[int(slots[row])] = self._unapplied(spent, packed[row], texts)
+                rows = np.delete(np.arange(count), list(over))
+                slots, packed, use, actions = (
+                    slots[rows],
+                    packed[rows],
+                    use[:, rows],
+                    take(space, actions, rows),
+                )
+        forms = forms_of_rows(space, actions, len(slots))
+        actions = self.rules.to_simulator(actions) if self.rules and len(slots) else actions
+        return Admitted(slots, actions, packed, texts, forms, use, overspent)
+
+    def commit(self, admitted: Admitted, result: StepResult | Exception | None) -> Step:
+        """Charge and log a step, and end the episodes that it ends.
+
+        `result` is what the simulator gave, what it raised as a whole, or None if no slot was to move.
+        """
+        slots, _, packed, texts, forms, priced, overspent = admitted
+        episodes, use = self.episodes, self.episodes.use
+        outcomes, errors = dict(overspent), dict[int, Exception]()
+        if not isinstance(result, StepResult):
+            if result is not None:  # nothing says which slot is to blame, so no action is
+                errors = dict.fromkeys(slots.tolist(), result)
+                outcomes |= dict.fromkeys(errors, fault(Ending.SIMULATOR_FAULT, result))
+            episodes.end(outcomes)
+            return self._step_of(slots[:0], None, outcomes, errors)
+        episodes.take_forms(slots.tolist() if len(forms) > 1 else (), forms)
+        if priced is not None:
+            use = use.copy()
+            use[:, slots] = priced
+        if result.faults:
+            for row, error in result.faults.items():
+                slot = int(slots[row])
+                if error is not None:
+                    errors[slot] = error
+                if isinstance(error, ActionRefused):  # the env has not moved
+                    use[:, slot] = episodes.use[:, slot]
+                else:
+                    outcomes[slot] = self._unapplied(_simulator_fault(error), packed[row], texts)
+            rows = np.delete(np.arange(len(slots)), list(result.faults))
+            slots, packed, result = slots[rows], packed[rows], self._rows_of(result, rows)
+        steps = episodes.steps.take(slots) + 1
+        successful = successful_rows(result.infos)
+        outcomes |= self._outcomes(slots, steps, result, successful)
+        observed, infos = self._take_in(slots, result.observations, result.infos, texts)
+        logged = None
+        if episodes.log and len(slots):
+            packed[REWARD] = result.rewards
+            logged = episodes.numbers.take(slots).tobytes(), observed, packed.tobytes(), infos, texts
+        episodes.advance(
+            slots, logged, steps, use, slots[successful].tolist() if successful else (), outcomes
+        )
+        return self._step_of(slots, result, outcomes, errors)
+
+    def abort(self, slots: Indices, outcome: Outcome) -> None:
+        """End the episodes that run in `slots`. Apart from a step and a reset, nothing else ends one."""
+        self.abort_unrecorded()
+        self.episodes.end(dict.fromkeys(slots[self.running[slots]].tolist(), outcome))
+
+    def abort_unrecorded(self, detail: str | None = None) -> None:
+        """End the episodes whose env may have moved with no record of it."""
+        if (slots := self.episodes.in_flight) is not None:
+            cut = Outcome(Ending.INTERRUPTED, detail=detail or "A step or reset was cut short.")
+            self.episodes.end(dict.fromkeys(slots[self.running[slots]].tolist(), cut))
+
+    def close(self) -> None:
+        """End what runs as interrupted, and seal the log. The simulator stays open."""
+        self.abort(self.all, INTERRUPTED)
+        if self.episodes.log:
+            self.episodes.log.close()
+
+    # What the participant has.
+
+    def observe(self, slots: Indices) -> Any:
+        """A new batch of what the participant now sees in `slots`."""
+        observations = take(self.simulator.observation_space, self._latest, slots)
+        return self.ledger.observe(self._use_of(slots), observations) if self.ledger else observations
+
+    @property
+    def all_running(self) -> bool:
+        return int(np.count_nonzero(self.running)) == len(self.running)  # quicker than `all`
+
+    @property
+    def has_masks(self) -> bool:
+        return self.ledger is not None or self.simulator.has_masks
+
+    def action_masks(self, slots: Indices) -> NDArray[np.bool_]:
+        """What both the scenario and the env itself allow now, with a row for each of `slots`."""
+        own = None
+        if self.simulator.has_masks:
+            found = self.simulator.get_attr("action_masks", slots.tolist())
+            own = np.array([_flat_mask(each() if callable(each) else each) for each in found])
+        if self.ledger:
+            return self.ledger.action_masks(self._use_of(slots), own)
+        if own is not None:
+            return own
+        implied = self.task.rules.ledger
+        return implied.action_masks(np.zeros((len(implied.unused), len(slots))))
+
+    def _use_of(self, slots: Indices) -> NDArray[np.float64]:
+        return self.episodes.use[:, slots]
+
+    # The rules.
+
+    def outcome_after(
+        self, steps: int, terminated: bool, truncated: bool, success: bool | None
+    ) -> Outcome | None:
+        """How an episode ends at its step number `steps`, or None if it goes on."""
+        spent = self.ledger.last_step_budget if self.ledger and steps >= self._budget_steps else None
+        if terminated or truncated or spent or steps >= self.max_steps or (success and self.stops_at_success):
+            return outcome_of_step(terminated, truncated, spent, success)
+        return None
+
+    @property
+    def step_limit(self) -> float:
+        """Before this step, only the env's flags and its success can end an episode."""
+        return min(self.max_steps, self._budget_steps)
+
+    def _outcomes(
+        self, slots: Indices, steps: NDArray[Any], result: StepResult, successful: list[int]
+    ) -> dict[int, Outcome]:
+        due = result.terminated | result.truncated
+        if (limit := self.step_limit) < math.inf:
+            due |= steps >= limit
+        if successful and self.stops_at_success:
+            due[successful] = True
+        outcomes, infos = {}, result.infos
+        is_silent = isinstance(infos, dict) and infos.keys().isdisjoint(SUCCESS_KEYS)
+        for row in due.nonzero()[0].tolist():
+            success = None if is_silent else success_in(info_of_row(infos, row, SUCCESS_KEYS))
+            flags = result.terminated.item(row), result.truncated.item(row)
+            if outcome := self.outcome_after(steps.item(row), *flags, success):
+                outcomes[slots.item(row)] = outcome
+        return outcomes
+
+    def _failed_reset(
+        self, slots: Indices, seeds: Sequence[int | None], trials: Sequence[int] | None, error: BaseException
+    ) -> bool:
+        """Returns whether the failure became an episode. A planned trial always has one."""
+        self.abort_unrecorded(
+            f"The next reset raised {describe(error)}"
+        )  # no episode follows, as RAES's would
+        if not (trials and len(slots) == 1 and isinstance(error, Exception)):
+            return False
+        space = self.simulator.observation_space
+        self.open(slots, ResetResult(stack(space, [blank_value(space)]), [{}], [None]), seeds, None, trials)
+        self.abort(slots, fault(Ending.SIMULATOR_FAULT, error, RESET_RAISED))
+        return True
+
+    def _take_in(self, slots: Indices, observations: Any, infos: Infos, texts: Texts) -> tuple[bytes, bytes]:
+        """Hold the observations as the latest, and pack them and the infos for the log."""
+        if self._latest is not None and len(slots):
+            put(self.simulator.observation_space, self._latest, slots, observations)
+        if self.episodes.log is None:
+            return b"", b""
+        try:
+            observed = self._observations.batch_bytes(observations, len(slots), texts)
+        except MALFORMED as error:
+            raise misfit(error) from error
+        if not (keys := self.task.info_keys):
+            return observed, b""
+        chosen = [info_of_row(infos, row, keys) for row in range(len(slots))]
+        return observed, self.episodes.pack_infos(chosen, texts)
+
+    def _blamed(self, error: Exception) -> StepResult:
+        """The result of one slot that raised."""
+        space, flags = self.simulator.observation_space, np.zeros(1, bool)
+        return StepResult(stack(space, [blank_value(space)]), np.zeros(1), flags, flags, {}, {0: error})
+
+    def _unapplied(self, outcome: Outcome, packed: Any, texts: Texts) -> Outcome:
+        return outcome._replace(unapplied_action=self._actions.to_text(packed.tobytes(), texts))
+
+    def _rows_of(self, result: StepResult, rows: Indices) -> StepResult:
+        observations = take(self.simulator.observation_space, result.observations, rows)
+        flags = result.terminated[rows], result.truncated[rows]
+        return StepResult(observations, result.rewards[rows], *flags, take_infos(result.infos, rows), {})
+
+    def _step_of(
+        self, moved: Indices, result: StepResult | None, outcomes: dict[int, Outcome], errors: dict[int, Any]
+    ) -> Step:
+        width = len(self.all)
+        rewards, terminated, truncated = np.zeros(width), np.zeros(width, bool), np.zeros(width, bool)
+        if result and (self.rules is None or self.rules.shows_reward):
+            rewards[moved] = result.rewards
         for slot, outcome in outcomes.items():
-            action = self._actions.to_text(acted[slots.searchsorted(slot)].tobytes(), texts)
-            self._end_one(slot, outcome._replace(unapplied_action=action))
-            cuts[slot] = True
-        return np.flatnonzero(self.running[slots])
+            terminated[slot], truncated[slot] = outcome.flags
+        infos = self._visible(result.infos) if result else []
+        return Step(rewards, terminated, truncated, moved, infos, outcomes, errors)
 
     def _visible(self, infos: Infos) -> Infos:
-        return only_keys(infos, self.rules.visible_info_keys) if self.rules else infos
+        return infos if self.visible_info_keys is None else only_keys(infos, self.visible_info_keys)
+
+
+def _simulator_fault(error: Exception | None) -> Outcome:
+    return Outcome(Ending.SIMULATOR_FAULT, detail=UNSTABLE if error is None else describe(error))
+
+
+def _flat_mask(mask: Any) -> NDArray[np.bool_]:
+    """A MultiDiscrete env may give a mask for each component."""
+    if isinstance(mask, list | tuple) and mask and np.ndim(mask[0]):
+        return np.concatenate([_flat_mask(each) for each in mask])
+    return as_array(mask).astype(bool).ravel()
+
+
+def not_running(slot: int) -> EpisodeNotRunning:
+    return EpisodeNotRunning(
+        f"No episode is running in slot {slot}. Call reset() first and, where autoreset is "
+        "disabled, reset(options={'reset_mask': ended}) after each ending."
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from raes_gym.core.batches import Indices
-from raes_gym.core.errors import EpisodeNotRunning, InputError
+from raes_gym.core.errors import InputError
 
 
 def slots_to_reset(options: dict[str, Any] | None, num_envs: int) -> tuple[Indices, dict[str, Any] | None]:
@@ -33,11 +33,4 @@ def seeds_of(seed: Any, slots: Indices, num_envs: int) -> list[int | None]:
         pass
     raise InputError(
         f"seed must be a whole number from 0, or a list of {num_envs} such or None, not {seed!r}."
-    )
-
-
-def not_running(slot: int) -> EpisodeNotRunning:
-    return EpisodeNotRunning(
-        f"No episode is running in slot {slot}. Call reset() first and, where autoreset is "
-        "disabled, reset(options={'reset_mask': ended}) after each ending."
     )

@@ -1,6 +1,6 @@
-"""The small protocol beneath the vector env: reset these slots, step these slots."""
+"""The small protocol beneath the machine: reset these slots, step these slots."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -8,19 +8,22 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import Indices, Space
+from raes_gym.core.errors import InputError
 from raes_gym.core.infos import Infos
+from raes_gym.episodes.entry import GeneratorState
+from raes_gym.episodes.recipe import Recipe
 
 
-class Opened(NamedTuple):
-    """The result of a reset, with a row for each slot asked for. The caller owns the arrays."""
+class ResetResult(NamedTuple):
+    """It has a row for each slot asked for. The caller owns the arrays."""
 
     observations: Any
     infos: Infos
-    generators: list[Mapping[str, Any] | None]  # `bit_generator.state` before the reset; None if seeded
+    generators: Sequence[GeneratorState]  # before the reset; None if seeded
 
 
-class Stepped(NamedTuple):
-    """The result of a step, with a row for each slot asked for. The caller owns the arrays."""
+class StepResult(NamedTuple):
+    """It has a row for each slot asked for. The caller owns the arrays."""
 
     observations: Any
     rewards: NDArray[np.float64]
@@ -34,26 +37,48 @@ class Simulator(Protocol):
     """Independent copies of one env, which never reset by themselves.
 
     `slots` is ascending and never empty. Values are batches in Gymnasium's vector layout, and actions
-    arrive checked, in their own dtype. The env's own time limit applies here.
+    arrive checked. The env's own time limit applies here.
     """
 
-    engine: str  # "mujoco.batch" or "gymnasium"
+    engine: str  # such as "mujoco.batch" or "gymnasium"
     num_envs: int
-    spec: EnvSpec | None  # rebuilds one slot as a `gym.Env`, for replay
+    recipe: Recipe
     observation_space: Space  # of one slot
     action_space: Space
     metadata: dict[str, Any]
     render_mode: str | None
     step_seconds: float | None  # simulated time per step
     model: Any  # the `mujoco.MjModel` as its file defines it, or None
+    has_masks: bool  # whether the env has an `action_masks` of its own
+    repeats_resets: bool  # whether a reset that failed may be tried again, as it has no other effect
+
+    @property
+    def spec(self) -> EnvSpec | None: ...
 
     def reset(
         self, slots: Indices, seeds: Sequence[int | None], options: dict[str, Any] | None
-    ) -> Opened: ...
+    ) -> ResetResult: ...
 
-    def step(self, slots: Indices, actions: Any) -> Stepped: ...
+    def step(self, slots: Indices, actions: Any) -> StepResult: ...
+
+    def get_attr(self, name: str, slots: Sequence[int]) -> list[Any]:
+        """An attribute or method of each slot's env, found through its wrappers, or `AttributeError`."""
+
+    def set_attr(self, name: str, slots: Sequence[int], values: Sequence[Any]) -> None: ...
+
+    def wrappers(self, slot: int) -> list[Any]:
+        """The wrappers of a slot's env that are within reach, outermost first."""
 
     def render(self) -> tuple[Any, ...]:
         """A frame of each slot."""
 
     def close(self) -> None: ...
+
+
+def misfit(error: Exception) -> InputError:
+    """What is raised when a codec finds an observation malformed."""
+    reason = f"the observation lacks the key {error}" if isinstance(error, KeyError) else error
+    return InputError(
+        f"The env returned a value that does not fit its own spaces: {reason}. "
+        "Correct its observation_space, or what it returns."
+    )

@@ -1,61 +1,311 @@
-"""The quick lane of a single env: ordinary steps are noted raw, and packed many at a time.
+"""The machine for one env, with single values in place of batches, and a fast path for ordinary steps.
 
 A physics step leaves the processor's caches cold, so that each call after it costs several times its usual
-price. The lane takes a step only where a few comparisons show that the codecs would accept it unchanged.
+price. So ordinary steps are only buffered. The machine is asked about any step that could end an episode,
+and is handed all that overspends, raises or does not fit.
 """
 
-import array
 import struct
-from typing import Any
+from collections.abc import Callable
+from operator import delitem
+from typing import Any, SupportsFloat, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
+from numpy import ndarray
 
-from raes_gym.core.codec import REWARD
-from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.core.action_forms import Form, conventional, form_of
+from raes_gym.core.batches import Indices, stack
+from raes_gym.core.codec import REWARD, refusal
+from raes_gym.core.endings import Outcome, outcome_of_step, success_in
+from raes_gym.core.errors import EpisodeNotRunning, describe
+from raes_gym.core.infos import only_keys
+from raes_gym.core.leaves import Texts
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.episodes.entry import options_to_text
+from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.task import Task
+from raes_gym.stepping.machine import EpisodeSlots
+from raes_gym.stepping.plain_simulator import PlainSimulator, one_number
+from raes_gym.stepping.simulator import misfit
 
-_MOST_BYTES = 2**18
-_pack_choice_and_reward = struct.Struct("<qd").pack
+# What a Gymnasium env's `step` returns.
+Transition: TypeAlias = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+# A step's packed observation, action, reward and info, and the budget use after it.
+_Buffered: TypeAlias = tuple[bytes, bytes, bytes, bytes, Any]
+
+_BUFFER_BYTES = 2**18
+_MOST_WITH_TEXTS = 16  # steps in the buffer, where rows name texts of any length
+_MOST_CHOICES = 4096
+_pack_reward = struct.Struct("<d").pack
 
 
-class Lane:
-    """`EnvLoop.step` reads and fills these fields itself. It may take `room` more steps."""
+class SingleSlot(EpisodeSlots):
+    """`reset_env` and `step_env` are Gymnasium's `reset` and `step`."""
 
-    def __init__(self, task: Task) -> None:
-        self._codec = task.codecs[ACTIONS]
-        observed: Any = task.codecs[OBSERVATIONS].space
-        acted: Any = self._codec.space
-        self.continuous = isinstance(acted, spaces.Box) and acted.dtype.kind == "f"
-        discrete = isinstance(acted, spaces.Discrete)
-        plain = isinstance(observed, spaces.Box) and not task.info_keys
-        width = task.codecs[OBSERVATIONS].row.itemsize + self._codec.row.itemsize
-        self.capacity = _MOST_BYTES // (width + 128) if plain and (self.continuous or discrete) else 0
-        self.room = 0
-        self.observation_dtype, self.observation_shape = observed.dtype, observed.shape
-        self.action_shape = acted.shape
-        self.choices = range(int(acted.start), int(acted.start + acted.n)) if discrete else range(0)
-        self.actions: list[Any] = []
-        self.observations: list[bytes] = []
-        self.rewards: array.array[Any] = array.array("d")
-        self.expect(np.zeros((), np.float32))
+    simulator: PlainSimulator
 
-    def expect(self, action: Any) -> None:
-        """While the lane is empty: take Box actions of this one's dtype from now on."""
-        if isinstance(action, np.ndarray) and action.dtype in (np.float32, np.float64):
-            self.action_dtype = action.dtype
-            # The byte of each number that holds its sign and top exponent bits: 0x7F or 0xFF if not finite.
-            self.top_bytes = slice(action.itemsize - 1, None, action.itemsize)
+    def __init__(
+        self,
+        task: Task,
+        simulator: PlainSimulator,
+        new_log: Callable[[], Log],
+        max_steps: int | None = None,
+        *,
+        transparent: bool = False,
+    ) -> None:
+        super().__init__(task, simulator, new_log, max_steps, transparent=transparent)
+        (self.env,) = simulator.envs
+        self._buffer: list[_Buffered] = []
+        self._texts: Texts = {}
+        self._room = 0  # steps that may be buffered before the machine is asked again
+        width = self._observations.row.itemsize + self._actions.row.itemsize + 256
+        has_texts = task.info_keys or self._observations.has_texts or self._actions.has_texts
+        self._capacity = _MOST_WITH_TEXTS if has_texts else _BUFFER_BYTES // width + 1
+        self._records_infos = bool(task.info_keys)
+        self._last_observed: tuple[bytes, Texts] = b"", {}  # of the steps that were handed over
+        observed: Any = self._observations.space
+        self._observed_dtype = observed.dtype if isinstance(observed, spaces.Box) else None
+        self._observed_shape = observed.shape
+        # An action like the last one is checked at a glance: a known choice, or a finite array of floats.
+        self._form: Form | None = None
+        self._action_type: Any = None
+        self._action_shape: Any = self._actions.space.shape
+        self._float_dtype: Any = None  # while set, the buffer holds an action's own bytes
+        self._top_bytes = slice(0)
+        self._choices: dict[int, bytes] = {}
 
-    def drain(self) -> tuple[bytes, bytes]:
-        """The rows of both tracks, which leaves the lane empty."""
-        count = len(self.actions)  # noted last, so an interrupt cannot leave half a step among these
-        if self.continuous:
-            batch = np.ndarray((count, *self.action_shape), self.action_dtype, b"".join(self.actions))
-            rows = self._codec.pack_batch(batch, count, {})
-            rows[REWARD] = self.rewards[:count]
-            acted = rows.tobytes()
-        else:  # without NumPy, whose calls would cost a short episode more than its steps do
-            acted = b"".join(map(_pack_choice_and_reward, self.actions, self.rewards))
-        observed = b"".join(self.observations[:count])
-        self.actions, self.observations, self.rewards = [], [], array.array("d")
-        return observed, acted
+    @property
+    def steps(self) -> int:
+        return int(self.episodes.steps.item(0)) + len(self._buffer)
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.running.item(0))
+
+    @property
+    def exhausted(self) -> frozenset[str]:
+        """The action contracts that the participant can tell are not eligible now."""
+        return self.ledger.exhausted(self.use) if self.ledger else frozenset()
+
+    @property
+    def use(self) -> Any:
+        return self._buffer[-1][-1] if self._buffer else self.episodes.use[:, 0].tolist()
+
+    def reset_env(
+        self, seed: int | None = None, options: dict[str, Any] | None = None, trial: int | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """As `reset`, a trial whose reset fails returns with its episode ended."""
+        self.prepare_reset()
+        episodes, noted, trials = self.episodes, options_to_text(options), None if trial is None else [trial]
+        texts: Texts = {}
+        try:
+            episodes.in_flight = self.all
+            observation, info, generator = self.simulator.reset_one(0, seed, options)
+            try:
+                observed = self._observations.pack(observation, texts)
+            except MALFORMED as error:
+                raise misfit(error) from error
+            infos = episodes.pack_infos([info], texts) if self._records_infos else b""
+            self._last_observed = observed, texts
+            episodes.open(0, (observed, infos, texts), [seed], [generator], noted, trials)
+        except BaseException as error:
+            if not self._failed_reset(self.all, [seed], trials, error):
+                raise
+            return None, {}
+        if not self.max_steps:
+            self.abort(self.all, outcome_of_step(False, False, None, None))
+        if self.ledger is None:
+            return observation, info
+        return self.ledger.observe(self.ledger.unused, observation), self._visible_info(info)
+
+    def step_env(self, action: Any) -> Transition:
+        episodes, ledger = self.episodes, self.ledger
+        if not self._room or episodes.in_flight is not None:
+            self._make_room()
+        acted = None
+        if type(action) is self._action_type:
+            if (dtype := self._float_dtype) is None:
+                acted = self._choices.get(action)
+            elif (action.dtype is dtype or action.dtype == dtype) and action.shape == self._action_shape:
+                acted = action.tobytes()
+                top = acted[self._top_bytes]  # each number's sign and top exponent bits
+                if 0x7F in top or 0xFF in top:  # perhaps not finite
+                    acted = None
+        if acted is None:
+            action, acted = self._checked(action)
+        use = None
+        if ledger is not None:
+            ledger.check(action)
+            use = ledger.price(self.use, action)
+            if ledger.overspent(use):
+                return self._commit_unusual(acted, None)
+            action = self.rules.to_simulator(action)  # type: ignore[union-attr]
+        try:
+            episodes.in_flight = self.all
+            result: Any
+            try:
+                result = self.env.step(action)
+            except Exception as error:
+                return self._commit_unusual(acted, [error])
+            try:
+                observation, reward, terminated, truncated, info = result
+                if (
+                    type(observation) is ndarray
+                    and observation.dtype is self._observed_dtype
+                    and observation.shape == self._observed_shape
+                ):
+                    observed = observation.tobytes()
+                else:
+                    observed = self._observations.pack(observation, self._texts)
+                paid = _pack_reward(reward if isinstance(reward, float) else one_number(reward))
+                success = "success" in info.keys() or "is_success" in info  # noqa: SIM118
+                is_last = terminated or truncated or self._room == 1 or (success and success_in(info))
+                is_last = is_last and (bool(terminated), bool(truncated), success_in(info))
+            except (*MALFORMED, RuntimeError):
+                return self._commit_unusual(acted, [result])
+            unstable = self.simulator.instabilities[0]
+            if unstable[0] or unstable[1] or unstable[2]:
+                return self._commit_unusual(acted, [result])
+            infos = episodes.pack_infos([info], self._texts) if self._records_infos else b""
+            if is_last:
+                outcome = self._hand_over([*self._buffer, (observed, acted, paid, infos, use)], is_last)
+                if outcome and not (terminated or truncated):
+                    result = observation, reward, terminated, True, info
+            else:
+                self._room -= 1
+                self._buffer.append((observed, acted, paid, infos, use))
+                episodes.in_flight = None
+        except BaseException as error:
+            self.abort_unrecorded(describe(error))
+            raise
+        return result if ledger is None else self._shown(use, *result)
+
+    def flush(self) -> None:
+        """Hand all that was played to the log's sinks, now."""
+        if self.episodes.log:
+            self.empty_buffer()
+            self.episodes.log.flush()
+
+    def empty_buffer(self) -> None:
+        """Bring `episodes` up to date."""
+        if self._buffer:
+            self._hand_over(self._buffer[:], None)
+
+    def abort_unrecorded(self, detail: str | None = None) -> None:
+        self._room = 0
+        self.empty_buffer()
+        super().abort_unrecorded(detail)
+
+    def _use_of(self, slots: Indices) -> Any:
+        return np.array([self.use], float).T
+
+    def _make_room(self) -> None:
+        self.abort_unrecorded()
+        if not self.is_running:
+            raise EpisodeNotRunning("No episode is running. Call reset() first, and again after each ending.")
+        assert self.episodes.log
+        self.episodes.log.throttle()
+        self._room = int(min(self._capacity, self.step_limit - self.episodes.steps.item(0)))
+
+    def _checked(self, action: Any) -> tuple[Any, bytes]:
+        """The action for the env and its bytes for the buffer, or `ActionRefused`."""
+        texts: Texts = {}
+        try:
+            packed = self._actions.pack(action, texts)
+        except MALFORMED as error:
+            raise refusal(error) from None
+        space = self._actions.space
+        action = action if self._transparent else conventional(space, action)
+        if (form := form_of(action)) != self._form:
+            self._expect(action, form)
+        self._texts.update(texts)
+        if self._float_dtype is not None:
+            return action, np.asarray(action, self._float_dtype).tobytes()
+        if type(action) is self._action_type and len(self._choices) < _MOST_CHOICES:
+            self._choices[action] = packed
+        return action, packed
+
+    def _expect(self, action: Any, form: Form) -> None:
+        self.empty_buffer()
+        self._form = self._action_type = self._float_dtype = None
+        self.episodes.take_forms([0], [form])
+        space = self._actions.space
+        if isinstance(space, spaces.Discrete) and isinstance(action, int | np.integer):
+            self._action_type = type(action)
+        elif form in ("ndarray.float32", "ndarray.float64") and self._actions.takes_floats:
+            self._float_dtype = action.dtype
+            self._top_bytes = slice(action.itemsize - 1, None, action.itemsize)
+            self._action_type = ndarray
+        self._form = form
+
+    def _hand_over(
+        self, steps: list[_Buffered], last: tuple[bool, bool, bool | None] | None
+    ) -> Outcome | None:
+        """Log steps. `last` is the flags and success of the one that has just been made."""
+        episodes, count = self.episodes, len(steps)
+        if not self.is_running:  # it was closed from a signal handler, in the middle of a step
+            self._buffer.clear()
+            return None
+        observed, acted, paid, infos, uses = zip(*steps, strict=True)
+        if self._float_dtype is None:
+            action_rows = b"".join(map(bytes.__add__, acted, paid))
+        else:
+            batch = np.ndarray((count, *self._action_shape), self._float_dtype, b"".join(acted))
+            packed = self._actions.pack_batch(batch, count, {})
+            packed[REWARD] = np.frombuffer(b"".join(paid))
+            action_rows = packed.tobytes()
+        keys, total = episodes.numbers.tobytes() * count, episodes.steps.item(0) + count
+        outcome = self.outcome_after(total, *last) if last else None
+        self._last_observed = observed[-1], self._texts
+        changes: list[tuple[Any, ...]] = [
+            (delitem, self._buffer, slice(count)),
+            (setattr, self, "_texts", {}),
+        ]
+        if last:
+            changes.append((setattr, self, "_room", 0))
+        episodes.advance(
+            0,
+            (keys, b"".join(observed), action_rows, b"".join(infos), self._texts),
+            total,
+            np.array(uses[-1:], float).T if self.ledger else episodes.use,
+            [0] if last and last[2] else (),
+            {0: outcome} if outcome else {},
+            *changes,
+            in_flight=None if last else episodes.in_flight,
+        )
+        return outcome
+
+    def _commit_unusual(self, acted: bytes, results: list[Any] | None) -> Transition:
+        """Give the machine a step that overspends (no `results`), or whose env raised or misbehaved."""
+        if self._float_dtype is None:
+            action = self._actions.unpack(acted, self._texts)
+        else:
+            action = np.ndarray(self._action_shape, self._float_dtype, acted)
+        self._room = 0
+        self.empty_buffer()
+        admitted = self.price(self.all, stack(self._actions.space, [action]))._replace(
+            forms=[self._form or ""]
+        )
+        step = self.commit(admitted, self.simulator.collect(self.all, results) if results else None)
+        if step.errors:
+            raise step.errors[0]
+        observation = self._observations.unpack(*self._last_observed)
+        return self._shown(self.use, observation, 0.0, False, True, {})
+
+    def _shown(
+        self, use: Any, observation: Any, reward: Any, terminated: bool, truncated: bool, info: dict[str, Any]
+    ) -> Transition:
+        if self.rules is None:
+            return observation, reward, terminated, truncated, info
+        reward = reward if self.rules.shows_reward else 0.0
+        return (
+            self.rules.ledger.observe(use, observation),
+            reward,
+            terminated,
+            truncated,
+            self._visible_info(info),
+        )
+
+    def _visible_info(self, info: dict[str, Any]) -> dict[str, Any]:
+        return only_keys([info], self.visible_info_keys)[0] if self.visible_info_keys else {}  # type: ignore[index]

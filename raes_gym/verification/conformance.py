@@ -71,7 +71,7 @@ def _episode_problems(
         yield from _bounds_problems(episode)
     kept_steps = entry.steps if part.header.keep == "all" else 0
     steps = kept_steps if most_steps is None else min(kept_steps, most_steps)
-    turns = list(itertools.islice(episode.turns(), steps + 1))
+    turns = [] if entry.reset_failed else list(itertools.islice(episode.turns(), steps + 1))
     if steps < entry.steps:
         lineage = [*lineage[:-1], EpisodeFacts(entry.episode_id, steps)]
     yield from episode_violations(episode.task.records, lineage, turns)
@@ -80,22 +80,25 @@ def _episode_problems(
 
 
 def _bounds_problems(episode: Episode) -> Iterator[str]:
-    """Books the actions again: each was admissible and affordable, and the stated use and ending follow."""
-    entry, name = episode.entry, episode.episode_id
-    ledger, spent = episode.task.rules.ledger(1), None
+    """Prices the actions again: each was admissible and affordable, and the stated use and ending follow."""
+    entry, name, ledger = episode.entry, episode.episode_id, episode.task.rules.ledger
+    use, spent = ledger.unused, None
     for step, action in enumerate(episode.values(ACTIONS), start=1):
         try:
-            ledger.check(0, action)
+            ledger.check(action)
         except ActionRefused as error:
             yield f"{name}: step {step} breaks the scenario. {error}"
             return
-        if budget := spent or ledger.charge(0, action).get(0):
+        use = ledger.price(use, action)
+        if budget := spent or ledger.overspent(use):
             yield f"{name}: step {step} overspends the budget {budget}."
             return
-        spent = ledger.spent(0).get(0)
+        spent = ledger.last_step_budget if step >= ledger.last_step else None
     if entry.unapplied_action is not None:
-        spent = ledger.charge(0, episode.unapplied_action).get(0)
+        after = ledger.price(use, episode.unapplied_action)
+        spent = ledger.overspent(after)
+        use = use if spent else after  # one that met a fault had reached the env
     if entry.budget != spent and not entry.terminated:
         yield f"{name}: states that the budget {entry.budget} fired, and its actions give {spent}."
-    if episode.budget_used != ledger.used(0):
-        yield f"{name}: states a use of {episode.budget_used}, and its actions give {ledger.used(0)}."
+    if episode.budget_used != ledger.used(use):
+        yield f"{name}: states a use of {episode.budget_used}, and its actions give {ledger.used(use)}."

@@ -10,7 +10,7 @@ import numpy as np
 
 from raes_gym.core.errors import DamagedRun, InputError, NotStored
 from raes_gym.core.model import Model
-from raes_gym.episodes.digest import Block, Tally, episode_digest
+from raes_gym.episodes.digest import Block, TrackHasher, episode_digest
 from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS
@@ -104,7 +104,7 @@ class _TrackCheck:
 
     def __init__(self, part: Part, name: str) -> None:
         self.key = part.files[name]
-        self.tally = Tally()
+        self.hasher = TrackHasher()
         self._track = part.track(name)
         self._batches = self._track.stream.batches()
         self._first_step = int(name == ACTIONS)
@@ -116,40 +116,40 @@ class _TrackCheck:
         episodes, steps = (batch.column(index).to_numpy() for index in (0, 1))
         if (np.diff(episodes, prepend=0) < 0).any():
             raise DamagedRun(f"{self.key} has rows out of order.")
-        positions = self.tally.add(Block(episodes, *rows_of(batch, self._track.row)))
+        positions = self.hasher.add(Block(episodes, *rows_of(batch, self._track.row)))
         if (positions + self._first_step != steps).any():
             raise DamagedRun(f"{self.key} has a gap or a repeat in the steps of an episode.")
         return True
 
     def finish(self, episode: int, rows: int) -> tuple[bytes, int, float]:
-        while self.tally.rows(episode) < rows and self.advance():
+        while self.hasher.rows(episode) < rows and self.advance():
             pass
-        return self.tally.finish(episode)
+        return self.hasher.finish(episode)
 
 
 def _value_problems(part: Part) -> Iterator[str]:
-    table = part.episode_stream()
+    table = part.files[EPISODES]
     tracks = {name: _TrackCheck(part, name) for name in stored_tracks(part.header)}
     count, unended, next_number = 0, set[int](), 0
-    for batch in table.batches():
+    for batch in part.episode_batches():
         for entry in entries_of(batch):
             count += 1
             yield from _entry_problems(part, entry, tracks)
             # Episodes end out of order, but all below the highest number must end, once.
             if entry.episode - next_number > _MOST_SLOTS:
-                raise DamagedRun(f"{table.key} lacks the episodes before {entry.episode_id}.")
+                raise DamagedRun(f"{table} lacks the episodes before {entry.episode_id}.")
             unended.update(range(next_number, entry.episode + 1))
             next_number = max(next_number, entry.episode + 1)
             if entry.episode not in unended:
-                yield f"{table.key} lists episode {entry.episode_id} twice."
+                yield f"{table} lists episode {entry.episode_id} twice."
             unended.discard(entry.episode)
     if part.seal is None:
         return
     if count != part.seal.episodes or unended:
-        yield f"{table.key} lists {count} episodes of {max(part.seal.episodes, next_number)}."
+        yield f"{table} lists {count} episodes of {max(part.seal.episodes, next_number)}."
     for check in tracks.values():
-        if check.advance() or check.tally.unfinished:
-            yield f"{check.key} has rows of an episode that {table.key} does not list."
+        if check.advance() or check.hasher.unfinished:
+            yield f"{check.key} has rows of an episode that {table} does not list."
 
 
 def _entry_problems(part: Part, entry: Entry, tracks: dict[str, _TrackCheck]) -> Iterator[str]:

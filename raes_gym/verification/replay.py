@@ -1,9 +1,10 @@
-"""Plays recorded actions again, and names the first step that differs."""
+"""Plays recorded actions through the machine again, and names the first step that differs."""
 
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -11,20 +12,21 @@ import numpy as np
 
 from raes_gym.core.argument_json import argument_from_json, generator_from_text
 from raes_gym.core.codec import REWARD, Rows
-from raes_gym.core.endings import Ending, success_in
-from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
-from raes_gym.core.leaves import Texts
+from raes_gym.core.endings import Ending, Outcome
+from raes_gym.core.errors import ActionRefused, Diverged, NotReplayable, describe
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.envs.rebuild import rebuild
-from raes_gym.envs.source import Env, EnvName, EnvSource
+from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
+from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.runs.part import Part
-from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.machine import INTERRUPTED, UNSTABLE
+from raes_gym.stepping.plain_simulator import Env, PlainSimulator
+from raes_gym.stepping.single_slot import SingleSlot
 from raes_gym.wrappers.env_wrapper import RaesWrapper
-from raes_gym.wrappers.faults import describe, instability_counters
 
 
 class Replayer:
@@ -53,19 +55,19 @@ class Replayer:
         # A shard's envs were new, so new ones also repeat whatever state the recipe does not know of.
         is_plain_shard = part.shard is not None and part.header.provenance.engine == PlainSimulator.engine
         self._has_env_per_slot = self._task.env.keeps_state or is_plain_shard
-        self._envs: dict[int, Env] = {}
+        self._machines: dict[int, SingleSlot] = {}
         self._generators: dict[int, Any] = {}  # as each slot's last replayed episode left it
-        self.env = self._env_of(0)
+        self.env = self._machine_of(0).env
 
     def __enter__(self) -> "Replayer":
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._borrowed:
-            for env in self._envs.values():
-                env.close()
+            for machine in self._machines.values():
+                machine.env.close()
 
-    def play_alone(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
+    def play_alone(self, episode: Episode, observed: list[Rows] | None = None) -> Iterator[None]:
         """`play`, after those earlier episodes of its slot that it depends on."""
         entry, earlier = episode.entry, list[Entry]()
         if entry.generator == CONTINUED or self._task.env.keeps_state:
@@ -75,21 +77,16 @@ class Replayer:
                     earlier = [other] if stands_alone else [*earlier, other]
         for other in earlier:
             self.check(self._part.episode(other))
-        return self.play(episode)
+        return self.play(episode, observed)
 
     def check(self, episode: Episode) -> None:
-        for _ in self.play(episode):
-            pass
+        _exhaust(self.play(episode))
 
-    def play(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
-        """Yields each packed observation while `self.env` is there. Raises `Diverged` or `NotReplayable`."""
-        entry, name = episode.entry, episode.episode_id
-        self.env = env = self._env_of(entry.slot if self._has_env_per_slot else 0)
-        if entry.ending == Ending.SIMULATOR_FAULT and entry.steps == 0 and entry.unapplied_action is None:
-            yield from self._fail_to_reset(episode)
-            return
-        if entry.options == UNSTORABLE:
-            raise NotReplayable("The options given to reset() could not be stored.")
+    def play(self, episode: Episode, observed: list[Rows] | None = None) -> Iterator[None]:
+        """`replay` on the env of the episode's slot, from where that stood."""
+        entry = episode.entry
+        machine = self._machine_of(entry.slot if self._has_env_per_slot else 0)
+        self.env = env = machine.env
         left = self._generators.pop(entry.slot, None)
         if entry.generator == CONTINUED:
             if left is None:
@@ -99,77 +96,164 @@ class Replayer:
             try:
                 env.unwrapped.np_random = generator_from_text(entry.generator or "")
             except MALFORMED:
-                raise Diverged(name, 0, "it has neither a seed nor a usable generator state") from None
-        stored = _rows(episode) if self._part.header.keep == "all" else itertools.islice(_rows(episode), 1)
-        hasher = hashlib.sha256()
-        for step, observation in enumerate(self._steps(episode, env)):
-            texts: Texts = {}
-            try:
-                row = self._task.codecs[OBSERVATIONS].pack(observation, texts)
-            except MALFORMED as error:
-                raise Diverged(name, step, str(error)) from None
-            if row != next(stored, row):
-                raise Diverged(name, step, "the observation is another")
-            hasher.update(row)
-            yield row, texts
-        if hasher.digest() != entry.observations_digest:
-            raise Diverged(name, None, "an observation is another; the run kept only their digest")
+                raise Diverged(
+                    episode.episode_id, 0, "it has neither a seed nor a usable generator state"
+                ) from None
+        try:
+            yield from replay(machine, episode, self._part.header.keep == "all", observed)
+        except Diverged:
+            if entry.changed:
+                raise NotReplayable(
+                    f"They differ after {entry.changed}, which replay does not repeat."
+                ) from None
+            raise
         self._generators[entry.slot] = env.unwrapped.np_random
 
-    def _fail_to_reset(self, episode: Episode) -> Iterator[tuple[bytes, Texts]]:
-        """A trial whose reset raised holds only a blank observation."""
-        try:
-            self._task.codecs[OBSERVATIONS].pack(self.env.reset(seed=episode.seed)[0], {})
-        except Exception:  # the fault, again
-            blank = next(iter(episode.pieces(OBSERVATIONS)))
-            yield bytes(raw_bytes(blank.packed)), dict(blank.texts)
-        else:
-            raise Diverged(episode.episode_id, 0, "the recorded fault did not happen")
-
-    def _steps(self, episode: Episode, env: Env) -> Iterator[Any]:
-        entry, name, step = episode.entry, episode.episode_id, 0
-        convert = self._task.rules.to_simulator if self._task.bounds else lambda action: action
-        rewards = (reward for piece in episode.pieces(ACTIONS) for reward in piece.packed[REWARD].tolist())
-        ends_by_step = episode.outcome.by_step
-        try:
-            options = argument_from_json(json.loads(entry.options or "null"))
-            yield env.reset(seed=episode.seed, options=options)[0]
-            counters = instability_counters(env)
-            for step, (action, paid) in enumerate(
-                zip(episode.values(ACTIONS), rewards, strict=True), start=1
-            ):
-                observation, reward, terminated, truncated, info = env.step(convert(action))
-                yield observation
-                if float(reward) != paid and repr(float(reward)) != repr(paid):
-                    raise Diverged(name, step, f"the reward is {float(reward)!r}, and {paid!r} was recorded")
-                last = ends_by_step and step == entry.steps
-                found = bool(terminated), bool(truncated), success_in(info) if last else None
-                due = (entry.terminated, entry.truncated, entry.success) if last else (False, False, None)
-                if found != due:
-                    raise Diverged(name, step, f"terminated, truncated and success are {found}, not {due}")
-        except RaesGymError:
-            raise
-        except Exception as error:
-            raise Diverged(name, step, f"the env raised {describe(error)}") from error
-        if episode.ending is Ending.SIMULATOR_FAULT and entry.unapplied_action is not None:
-            try:
-                self._task.codecs[OBSERVATIONS].pack(env.step(convert(episode.unapplied_action))[0], {})
-            except Exception:  # the fault, again
-                return
-            if not any(counters):
-                raise Diverged(name, step + 1, "the recorded fault did not happen")
-
-    def _env_of(self, slot: int) -> Env:
-        if slot not in self._envs:
+    def _machine_of(self, slot: int) -> SingleSlot:
+        if slot not in self._machines:
             env = self._make()
-            self._envs[slot] = env.env if isinstance(env, RaesWrapper) else env
-        return self._envs[slot]
+            self._machines[slot] = replay_machine(
+                self._task, env.env if isinstance(env, RaesWrapper) else env
+            )
+        return self._machines[slot]
 
 
-def _rows(episode: Episode) -> Iterator[bytes]:
-    for piece in episode.pieces(OBSERVATIONS):
-        data, width = raw_bytes(piece.packed), piece.packed.itemsize
-        yield from (bytes(data[row * width : (row + 1) * width]) for row in range(len(piece.packed)))
+def replay_machine(task: Task, env: Env) -> SingleSlot:
+    return SingleSlot(task, PlainSimulator([env]), Log, transparent=True)
+
+
+def replay(
+    machine: SingleSlot, episode: Episode, has_observations: bool = True, observed: list[Rows] | None = None
+) -> Iterator[None]:
+    """Yields at each row of an episode, while the env is there. Raises `Diverged` or `NotReplayable`.
+
+    The observations that the replay gives are added to `observed`.
+    """
+    entry, due = episode.entry, episode.outcome
+    if entry.options == UNSTORABLE:
+        raise NotReplayable("The options given to reset() could not be stored.")
+    # A limit of the caller's own, such as an evaluation's max_steps.
+    machine.max_steps = entry.steps if due.ending is Ending.TRUNCATED and not due.truncated else math.inf
+    machine.abort(machine.all, INTERRUPTED)
+    machine.prepare_reset()
+    log = machine.episodes.log
+    assert log
+    del log.rows[:], log.endings[:], log.notes[:]
+    comparison = _Comparison(episode, has_observations, observed)
+    try:
+        options = argument_from_json(json.loads(entry.options or "null"))
+        machine.reset_env(episode.seed, options, entry.trial if entry.reset_failed else None)
+    except Exception as error:
+        raise Diverged(episode.episode_id, 0, f"the env raised {describe(error)}") from error
+    yield
+    for step, action in enumerate(_sendable(episode.sent_actions()), start=1):
+        if log.endings:
+            break
+        try:
+            machine.step_env(action)
+        except ActionRefused as error:
+            raise Diverged(episode.episode_id, step, str(error).rstrip(".")) from None
+        except Exception:  # the machine has ended the episode, and the comparison will say so
+            break
+        if log.rows:
+            comparison.take_rows(log)
+        if step <= entry.steps:
+            yield
+    machine.abort(machine.all, INTERRUPTED)
+    comparison.take_rows(log)
+    comparison.take_ending(log.endings[0][1], machine.steps)
+
+
+def _sendable(actions: Iterator[Any]) -> Iterator[Any]:
+    try:
+        yield from actions
+    except (ImportError, RuntimeError, AssertionError) as error:
+        raise NotReplayable(
+            f"Their actions were arrays that cannot be made here: {describe(error)}."
+        ) from None
+
+
+class _Comparison:
+    """Takes what the machine logs, in place of a recorder, and holds it against the stored episode."""
+
+    def __init__(self, episode: Episode, has_observations: bool, observed: list[Rows] | None) -> None:
+        self._episode, self._observed = episode, observed
+        self._observation_row, self._action_row = (
+            episode.task.codecs[x].row for x in (OBSERVATIONS, ACTIONS)
+        )
+        self._observations = _StoredRows(
+            itertools.islice(episode.pieces(OBSERVATIONS), None if has_observations else 1)
+        )
+        self._actions = _StoredRows(episode.pieces(ACTIONS))
+        self._hasher = hashlib.sha256()
+        self._next_step = 0
+
+    def take_rows(self, log: Log) -> None:
+        for keys, observed, acted, _, texts in log.rows:
+            self._compare(observed, acted)
+            self._next_step += (count := len(keys) // 8)
+            self._hasher.update(observed)
+            if self._observed is not None:
+                self._observed.append(Rows(np.ndarray(count, self._observation_row, observed), texts))
+        log.rows.clear()
+
+    def take_ending(self, found: Outcome, steps: int) -> None:
+        entry, due = self._episode.entry, self._episode.outcome
+        is_repeatable = due.by_step or due.unapplied_action is not None or entry.reset_failed
+        wanted = due if is_repeatable else INTERRUPTED
+        if found.ending is Ending.SIMULATOR_FAULT and (
+            wanted.ending is not found.ending or steps < entry.steps
+        ):
+            problem = found.detail if found.detail == UNSTABLE else f"the env raised {found.detail}"
+            raise self._diverged(steps + (found.unapplied_action is not None), str(problem).rstrip("."))
+        if wanted.ending is Ending.SIMULATOR_FAULT and found.ending is not wanted.ending:
+            raise self._diverged(entry.steps + (not entry.reset_failed), "the recorded fault did not happen")
+        wanted = wanted if steps >= entry.steps else INTERRUPTED
+        flags, due_flags = ((each.terminated, each.truncated, each.success) for each in (found, wanted))
+        if flags != due_flags:
+            raise self._diverged(steps, f"terminated, truncated and success are {flags}, not {due_flags}")
+        if (found.ending, found.budget, steps) != (wanted.ending, wanted.budget, entry.steps):
+            raise self._diverged(steps, f"it ends there as {found.ending}, and not as {due.ending}")
+        if self._hasher.digest() != entry.observations_digest:
+            raise self._diverged(None, "an observation is another; the run kept only their digest")
+
+    def _compare(self, observed: bytes, acted: bytes) -> None:
+        stored, stored_actions = self._observations.read(len(observed)), self._actions.read(len(acted))
+        if observed.startswith(stored) and acted.startswith(stored_actions):
+            return
+        width, count = self._observation_row.itemsize, len(stored_actions) // self._action_row.itemsize
+        rewards, paid = (
+            np.frombuffer(x, self._action_row, count)[REWARD].tolist() for x in (acted, stored_actions)
+        )
+        for row in range(max(count, 1)):
+            span = slice(row * width, (row + 1) * width)
+            if not observed[span].startswith(stored[span]):
+                raise self._diverged(self._next_step + row, "the observation is another")
+            if count and rewards[row] != paid[row] and repr(rewards[row]) != repr(paid[row]):
+                what = f"the reward is {rewards[row]!r}, and {paid[row]!r} was recorded"
+                raise self._diverged(self._next_step + row, what)
+
+    def _diverged(self, step: int | None, what: str) -> Diverged:
+        return Diverged(self._episode.episode_id, step, what)
+
+
+class _StoredRows:
+    """Reads a track as a file, which ends where the run kept no more."""
+
+    def __init__(self, pieces: Iterable[Rows]) -> None:
+        self._pieces = iter(pieces)
+        self._rest = memoryview(b"")
+
+    def read(self, size: int) -> bytes:
+        found = []
+        while size:
+            if not self._rest:
+                if (piece := next(self._pieces, None)) is None:
+                    break
+                self._rest = memoryview(raw_bytes(piece.packed))
+            found.append(self._rest[:size])
+            self._rest, size = self._rest[size:], size - len(found[-1])
+        return b"".join(found)
 
 
 def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> Episode:
@@ -177,7 +261,7 @@ def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> E
     if part.header.keep == "all":
         return episode
     with Replayer(part, env) as replayer:
-        return _with_observations(episode, replayer.play_alone(episode))
+        return _restored(episode, replayer.play_alone)
 
 
 def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episode]:
@@ -187,19 +271,15 @@ def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episod
         yield from episodes
         return
     with Replayer(part, env) as replayer:
-        yield from (_with_observations(episode, replayer.play(episode)) for episode in episodes)
+        yield from (_restored(episode, replayer.play) for episode in episodes)
 
 
-def _with_observations(episode: Episode, replayed: Iterator[tuple[bytes, Texts]]) -> Episode:
-    texts: Texts = {}
-    rows = bytearray()
-    for row, named in replayed:
-        rows += row
-        texts |= named
-    observations = [Rows(np.ndarray(episode.steps + 1, episode.task.codecs[OBSERVATIONS].row, rows), texts)]
-    return Episode(
-        episode.task,
-        episode.entry,
-        lambda track: observations if track == OBSERVATIONS else episode.pieces(track),
-        lambda: episode.lineage[:-1],
-    )
+def _restored(episode: Episode, play: Callable[[Episode, list[Rows]], Iterator[None]]) -> Episode:
+    observed: list[Rows] = []
+    _exhaust(play(episode, observed))
+    return episode.with_observations(observed)
+
+
+def _exhaust(rows: Iterator[None]) -> None:
+    for _ in rows:
+        pass

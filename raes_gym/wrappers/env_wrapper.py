@@ -4,28 +4,24 @@ import copy
 import os
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from raes_gym.core.errors import EpisodeNotRunning, InputError
-from raes_gym.core.facts import Lineage, Turn
+from raes_gym.core.errors import InputError
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.recent import Recent
-from raes_gym.episodes.recipe import Recipe, step_seconds_of
-from raes_gym.episodes.recorder import Recorder
 from raes_gym.episodes.task import Task
 from raes_gym.runs.destination import Destination
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location
-from raes_gym.scenarios.scenario import Scenario, load_scenario
-from raes_gym.wrappers.faults import mujoco_part
-from raes_gym.wrappers.loop import EnvLoop, Step
+from raes_gym.scenarios.scenario import load_scenario
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.recorded_slot import RecordedSlot
+from raes_gym.stepping.single_slot import Transition
 
-
-def task_of(env: gym.Env[Any, Any], scenario: Scenario | None = None, info_keys: Iterable[str] = ()) -> Task:
-    spaces = env.observation_space, env.action_space
-    return Task.of(Recipe.of(env), *spaces, step_seconds_of(env), scenario, info_keys)
+if TYPE_CHECKING:
+    from raes_gym.contracts.plane import Plane
+    from raes_gym.wrappers.governed import GovernedSlot
 
 
 class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
@@ -60,7 +56,9 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
                 "Use raes_gym.make for an id, and RaesVectorWrapper for a vector env."
             )
         destination = Destination.of(record, keep)
-        task = task_of(env, None if scenario is None else load_scenario(scenario), info_keys)
+        task = Task.of(
+            PlainSimulator([env]), None if scenario is None else load_scenario(scenario), info_keys
+        )
         gym.utils.RecordConstructorArgs.__init__(
             self,
             record=None if record is None else os.fspath(record),
@@ -72,36 +70,29 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         gym.Wrapper.__init__(self, env)
         self._settings = task, destination, governed
         self._start()
-        if self.loop.rules:
-            self.observation_space = self.loop.rules.observation_space
-            self.action_space = copy.deepcopy(self.loop.rules.action_space)  # it has a generator of its own
+        if self.slot.rules:
+            self.observation_space = self.slot.rules.observation_space
+            self.action_space = copy.deepcopy(self.slot.rules.action_space)  # it has a generator of its own
 
     def _start(self) -> None:
-        env, (task, destination, governed) = self.env, self._settings
-        self._recent = recent = Recent(task)
-
-        def open_recorder() -> Recorder:
-            if destination is None:
-                return Recorder(task, "w0", [recent], timely=False)
-            return destination.recorder(task, "gymnasium", mujoco_part(env, "model"), 1, recent)
-
+        task, destination, governed = self._settings
+        self.slot = RecordedSlot(task, PlainSimulator([self.env]), destination, transparent=True)
+        self._gate: RecordedSlot | GovernedSlot = self.slot
         if governed:
-            from raes_gym.wrappers.governed import GovernedLoop
+            from raes_gym.wrappers import governed as with_raes
 
-            self.loop: EnvLoop = GovernedLoop(env, task, open_recorder, recent)
-        else:
-            self.loop = EnvLoop(env, task, open_recorder)
+            self._gate = with_raes.GovernedSlot(self.slot)
         # Runs when the wrapper is collected or the interpreter exits.
-        weakref.finalize(self, self.loop.close)
+        weakref.finalize(self, self._gate.close)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the same settings, and records its own episodes as a new writer."""
-        if self.loop.running:
+        if self.slot.is_running:
             raise InputError(
                 "An env cannot be copied or pickled during an episode, which would then have two endings. "
                 "Copy it before reset() or after an ending. To look ahead, copy the env beneath the recorder."
             )
-        return {name: value for name, value in vars(self).items() if name not in ("loop", "_recent")}
+        return {name: value for name, value in vars(self).items() if name not in ("slot", "_gate")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -110,40 +101,36 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        return self.loop.reset(seed, options)
+        return self._gate.reset_env(seed, options)
 
-    def step(self, action: Any) -> Step:
-        return self.loop.step(action)
+    def step(self, action: Any) -> Transition:
+        return self._gate.step_env(action)
 
     def close(self) -> None:
         """Ends a running episode as interrupted, and seals what was recorded."""
         try:
-            self.loop.close()
+            self._gate.close()
         finally:
             super().close()
 
     @property
     def last_episode(self) -> Episode | None:
         """The last episode that ended, or None."""
-        self.loop.flush()
-        return self._recent.last_episode()
+        return self.slot.last_episode()
+
+    @property
+    def control_plane(self) -> "Plane | None":
+        """In governed mode, that of the latest episode. Its `snapshot` holds its own records."""
+        return None if isinstance(self._gate, RecordedSlot) else self._gate.plane
 
     def decision_surface(self) -> Any:
         """D(p,e,k) after k steps of the running episode: raes's `ParticipantDecisionSurfaceV2Model`."""
-        return self.loop.task.records.decision_surface(*self._so_far())
+        return self.slot.task.records.decision_surface(*self.slot.so_far())
 
     def context_view(self) -> Any:
         """raes's `ParticipantContextViewModel` that the current decision surface names."""
-        return self.loop.task.records.context_view(*self._so_far())
+        return self.slot.task.records.context_view(*self.slot.so_far())
 
     def action_masks(self) -> Any:
-        """Which discrete choices are eligible now, in the form that maskable learners take."""
-        return (self.loop.ledger or self.loop.task.rules.ledger(1)).action_masks(0)
-
-    def _so_far(self) -> tuple[Lineage, list[Turn]]:
-        if not self.loop.running:
-            raise EpisodeNotRunning(
-                "Only a running episode offers a decision. Call reset(), or ask last_episode for one."
-            )
-        self.loop.flush()
-        return self._recent.so_far(self.loop.recorder)
+        """The discrete choices that the scenario and the env itself allow now, for maskable learners."""
+        return self.slot.action_masks(self.slot.all)[0]

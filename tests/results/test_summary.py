@@ -200,3 +200,17 @@ def test_a_summary_loads_no_raes_no_mujoco_and_no_trajectory():
         "assert not {'raes', 'raes_contracts', 'mujoco'} & set(sys.modules)"
     )
     assert "budget effort" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
+def test_a_note_counts_the_episodes_that_ended_after_a_change_to_the_env():
+    envs = raes_gym.make_vec(PAYS, 2, record="run", autoreset_mode="same_step")
+    envs.reset(seed=0)
+    envs.step(np.ones((2, 1)))
+    envs.set_attr("goal", 1)
+    envs.step(np.ones((2, 1)))
+    envs.close()
+    run = raes_gym.open_run("run")
+    assert run.table()["changed"].to_pylist() == [None] * 2 + ["set_attr(goal)"] * 4
+    assert run.summary().notes == (
+        f"{PAYS}: 4 of 6 episodes ended after set_attr(goal), which may have changed the env.",
+    )

@@ -62,7 +62,7 @@ def batched_task(spec: EnvSpec) -> Any:
     inherited = all(
         getattr(task, name) is getattr(module.Robot, name) for name in ("reset", "step", "render")
     )
-    return task if inherited else None
+    return task if inherited and not hasattr(task, "action_masks") else None
 
 
 def _mujoco_can_batch() -> bool:

@@ -4,11 +4,9 @@ import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
@@ -16,11 +14,10 @@ from raes_gym.core.space_json import space_from_json
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.arm.experts import expert_for
 from raes_gym.envs.references import object_named
-from raes_gym.envs.source import MAX_SLOTS, Env
+from raes_gym.envs.source import MAX_SLOTS
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
-from raes_gym.scenarios.ledger import Ledger
 
 DEFAULT_WIDTH = 64
 MASKS = "action_masks"
@@ -35,20 +32,13 @@ class LoadedPolicy:
     batched: bool
     width: int
 
-    def mask_source(self, ledger: Ledger | None, envs: Sequence[Env]) -> Callable[[Any], Any] | None:
-        """Gives the masks of one slot or several, if the policy takes any: the scenario's or the env's."""
+    @property
+    def takes_masks(self) -> bool:
         function = self.policy.forward if _is_torch_module(self.policy) else self.policy
         try:
-            if MASKS not in inspect.signature(function).parameters:
-                return None
+            return MASKS in inspect.signature(function).parameters
         except (ValueError, TypeError):  # compiled code
-            return None
-        if ledger:
-            return ledger.action_masks
-        if not (envs and envs[0].has_wrapper_attr(MASKS)):
-            return None
-        own = [env.get_wrapper_attr(MASKS) for env in envs]
-        return lambda at: np.array([own[slot]() for slot in at] if self.batched else own[at](), bool)
+            return False
 
     @property
     def reset(self) -> Callable[..., None] | None:

@@ -1,5 +1,6 @@
 """Our episodes as v1 rollouts. What v1 cannot say is refused, never bent to fit."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -7,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import imageio.v3 as imageio
-import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SUCCESS_KEYS, Ending
-from raes_gym.core.errors import Diverged, InputError, writing
+from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
@@ -20,7 +20,8 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.hosting.archetype.contract import ACTION_SIZE, CAMERAS, PROPRIO_SIZES, ContractError
 from raes_gym.hosting.archetype.rollout import Frame, Rollout
 from raes_gym.scenarios.budgets import STEPS
-from raes_gym.wrappers.faults import mujoco_part
+from raes_gym.stepping.plain_simulator import mujoco_part
+from raes_gym.verification.replay import replay, replay_machine
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,28 +35,18 @@ class Cameras:
         whole_number("A frame's size in pixels", self.size, 1, 2048)
 
     def film(self, episode: Episode, camera: str) -> list[Frame]:
-        """A frame for each row, from a replay whose hand must follow the recorded path."""
-        task, frames = episode.task, []
-        actions = episode.values(ACTIONS)
+        """A frame for each row, from a replay."""
+        task = episode.task
         view = {"render_mode": "rgb_array", "camera_name": camera, "width": self.size, "height": self.size}
-        with rebuild(task.env, **view) as env:
+        with contextlib.closing(rebuild(task.env, **view)) as env:
             model = mujoco_part(env, "model")
             # Gymnasium would quietly draw from its free camera instead.
             if model and camera not in (model.camera(index).name for index in range(model.ncam)):
                 raise ContractError(
                     f"{task.name} has no camera named {camera}. Add it, or go without frames."
                 )
-            observation, _ = env.reset(seed=episode.seed)
-            for step, recorded in enumerate(episode.observations["eef_pos"]):
-                if step:
-                    action = next(actions)
-                    observation, *_ = env.step(task.rules.to_simulator(action) if task.bounds else action)
-                if not np.array_equal(observation["eef_pos"], recorded):
-                    raise Diverged(
-                        episode.episode_id, step, "frames from this replay would show another episode"
-                    )
-                frames.append(self._store(imageio.imwrite("<bytes>", _render(env), extension=".png")))
-        return frames
+            rows = replay(replay_machine(task, env), episode)
+            return [self._store(imageio.imwrite("<bytes>", _render(env), extension=".png")) for _ in rows]
 
     def _store(self, image: bytes) -> Frame:
         frame = Frame.of(image, "image/png")
@@ -121,6 +112,8 @@ def _inexpressible(episode: Episode) -> str | None:
         )
     if episode.seed is None or episode.entry.options is not None:
         return "v1 starts an episode from a seed alone, and this one had options or no seed. Use evaluate()."
-    if any(any(episode.infos.get(key, [])[1:-1]) for key in SUCCESS_KEYS):
+    if (episode.entry.any_success and not outcome.success) or any(
+        any(episode.infos.get(key, [])[1:-1]) for key in SUCCESS_KEYS
+    ):
         return "it went on after a success, and v1 stops at the first. Let success end the episode."
     return None

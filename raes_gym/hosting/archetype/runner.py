@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from raes_gym.core.batches import pick, stack
-from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, success_in
+from raes_gym.core.endings import SUCCESS_KEYS
 from raes_gym.core.errors import NotReplayable
 from raes_gym.envs.arm.experts import Expert
 from raes_gym.envs.rebuild import rebuild
@@ -17,15 +17,20 @@ from raes_gym.envs.source import Env
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
+from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
-from raes_gym.evaluation.policies.process_state import borrowed_globals, seed_globals
+from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.hosting.archetype.contract import ContractError, digest
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of
 from raes_gym.hosting.archetype.hosted_request import HostedRequest, Trial, read_request
 from raes_gym.hosting.archetype.payloads import Payloads, build_payloads
 from raes_gym.hosting.archetype.settings import Settings, recipe_of
+from raes_gym.runs.destination import Destination
+from raes_gym.runs.request import PlannedTrial
 from raes_gym.runs.store import Location
-from raes_gym.wrappers.env_wrapper import RaesWrapper
+from raes_gym.scenarios.scenario import load_scenario
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.recorded_slot import RecordedSlot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,29 +64,38 @@ class Runner:
 
     def _plan(
         self, request: HostedRequest, open_envs: ExitStack
-    ) -> Iterator[tuple[Trial, RaesWrapper, LoadedPolicy, int]]:
-        envs: dict[str, RaesWrapper] = {}
-        participants: dict[tuple[str, str], LoadedPolicy] = {}
+    ) -> Iterator[tuple[Trial, RecordedSlot, LoadedPolicy, int]]:
+        slots: dict[tuple[str, int | None], RecordedSlot] = {}
+        policies: dict[tuple[str, str], LoadedPolicy] = {}
         for trial in request.trials:
             settings = Settings.of(trial)
             recipe = recipe_of(trial, settings)
-            if (key := recipe.checksum) not in envs:
-                envs[key] = RaesWrapper(
-                    _make(trial, recipe), self.record, self.scenario, info_keys=SUCCESS_KEYS
-                )
-                open_envs.callback(envs[key].close)
-                check_spaces(envs[key].loop.task)
-            task = envs[key].loop.task
+            # As in an evaluation, an env that keeps state plays one trial.
+            key = recipe.checksum, trial.trial_id if recipe.keeps_state else None
+            if key not in slots:
+                slots[key] = self._slot(open_envs.enter_context(_make(trial, recipe)))
+                open_envs.callback(slots[key].close)
+            task = slots[key].task
             if settings.scenario_digest != (ours := task.bounds and task.bounds.digest):
                 raise ContractError(
                     f"Trial {trial.trial_id} has scenario_digest {settings.scenario_digest!r:.80}, and the "
                     f"runner's scenario has {ours!r}. Give the runner the scenario that the request names."
                 )
-            if (key, trial.policy_id) not in participants:
-                participants[key, trial.policy_id] = self._participant(trial, task)
-            yield trial, envs[key], participants[key, trial.policy_id], _policy_seed(trial, settings)
+            if (asked := (recipe.checksum, trial.policy_id)) not in policies:
+                policies[asked] = self._policy(trial, task)
+            yield trial, slots[key], policies[asked], _policy_seed(trial, settings)
 
-    def _participant(self, trial: Trial, task: Task) -> LoadedPolicy:
+    def _slot(self, env: Env) -> RecordedSlot:
+        simulator = PlainSimulator([env])
+        task = Task.of(
+            simulator, None if self.scenario is None else load_scenario(self.scenario), SUCCESS_KEYS
+        )
+        check_spaces(task)
+        slot = RecordedSlot(task, simulator, Destination.of(self.record, "all"), transparent=False)
+        slot.stops_at_success = True
+        return slot
+
+    def _policy(self, trial: Trial, task: Task) -> LoadedPolicy:
         known = {"random": "random", "expert": "expert", Expert.policy_id: "expert", **self.policies}
         if trial.policy_id not in known:
             raise ContractError(
@@ -108,22 +122,29 @@ def _policy_seed(trial: Trial, settings: Settings) -> int:
     return int(digest("policy-seed", b"%d" % trial.seed)[:15], 16)  # a stream apart from the env's
 
 
-def _play(trial: Trial, env: RaesWrapper, participant: LoadedPolicy, policy_seed: int) -> Episode:
-    seed_globals(policy_seed)
-    observation, _ = env.reset(seed=trial.seed)
-    act, row, success = participant.act, trial.trial_id % participant.width, None
-    if participant.reset and participant.batched:
-        participant.reset(np.arange(participant.width), [policy_seed] * participant.width)
-    elif participant.reset:
-        participant.reset(policy_seed)
-    while env.loop.running and env.loop.steps < trial.max_transitions and not success:
-        if participant.batched:  # at its own width and in the trial's own row, as in an evaluation
-            batch = stack(env.observation_space, [observation] * participant.width)
-            action = pick(env.action_space, act(batch), row)
-        else:
-            action = act(observation)
-        observation, _, _, _, info = env.step(action)
-        success = success_in(info)
-    env.loop.end(Outcome(Ending.TRUNCATED, success=success))
-    assert env.last_episode
-    return env.last_episode
+def _play(trial: Trial, slot: RecordedSlot, policy: LoadedPolicy, policy_seed: int) -> Episode:
+    slot.max_steps = trial.max_transitions
+    if policy.batched:
+        policy = replace(policy, policy=_OneRowOf(policy, trial.trial_id, slot), batched=False, width=1)
+    play(slot, policy, [PlannedTrial(trial.trial_id, trial.seed, policy_seed)])
+    episode = slot.last_episode()
+    assert episode
+    return episode
+
+
+class _OneRowOf:
+    """A batched policy, called at its own width and in the trial's own row, as in an evaluation."""
+
+    def __init__(self, policy: LoadedPolicy, trial: int, slot: RecordedSlot) -> None:
+        self._policy, self._row, self._spaces = policy, trial % policy.width, slot.rules or slot.simulator
+
+    def reset(self, seed: int) -> None:
+        if self._policy.reset:
+            self._policy.reset(np.arange(self._policy.width), [seed] * self._policy.width)
+
+    def __call__(self, observation: Any, action_masks: Any = None) -> Any:
+        policy = self._policy
+        passes_masks = action_masks is not None and policy.takes_masks
+        masks = {"action_masks": np.array([action_masks] * policy.width)} if passes_masks else {}
+        batch = stack(self._spaces.observation_space, [observation] * policy.width)
+        return pick(self._spaces.action_space, policy.act(batch, **masks), self._row)

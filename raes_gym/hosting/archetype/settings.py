@@ -4,6 +4,7 @@ import json
 from importlib.metadata import version
 from typing import Any
 
+import gymnasium as gym
 import pydantic
 
 from raes_gym.core.model import Model
@@ -44,11 +45,18 @@ def environment_id(name: str, mujoco_version: str | None) -> str:
 
 
 def recipe_of(trial: Trial, settings: Settings) -> Recipe:
-    """The env that a trial names. It has no time limit of its own: the trial's budget is the limit."""
+    """The env that a trial names. Its time limit is the trial's budget, unless its wrappers name one."""
     name, _, pinned = trial.environment_id.partition(_ENGINE)
     if pinned and pinned != version("mujoco"):
         raise ContractError(
             f"Trial {trial.trial_id} asks for MuJoCo {pinned}, and {version('mujoco')} is installed. "
             f"Install that version, or ask for {name} without one."
         )
-    return Recipe(name=name, registered=True, kwargs=settings.env_kwargs, wrappers=settings.wrappers)
+    wrappers = settings.wrappers or _own_time_limit(name, trial.max_transitions)
+    return Recipe(name=name, registered=True, kwargs=settings.env_kwargs, wrappers=wrappers)
+
+
+def _own_time_limit(name: str, budget: int) -> list[Layer]:
+    """Where the budget is the registered limit, the env truncates by itself, as it does in an evaluation."""
+    spec = gym.registry.get(name)
+    return Recipe.of_spec(spec).wrappers if spec and spec.max_episode_steps == budget else []

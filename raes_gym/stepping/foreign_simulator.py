@@ -1,0 +1,153 @@
+"""A vector env that someone else made, and that may reset its slots by itself, as a simulator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from raes_gym.core.batches import Indices, as_array, batch_length, blank, in_arrays, put, stack, take
+from raes_gym.core.endings import SUCCESS_KEYS
+from raes_gym.core.errors import InputError
+from raes_gym.core.infos import Infos, info_of_row
+from raes_gym.episodes.entry import CONTINUED, GeneratorState
+from raes_gym.episodes.recipe import Recipe, layers_of, step_seconds_of
+from raes_gym.stepping.simulator import ResetResult, StepResult
+
+
+class ForeignSimulator:
+    """`reset` and `step` move all of `envs` as the caller asked, and give the rows of `slots`.
+
+    So they take the caller's own arguments, and leave what `envs` returned in `returned`.
+    """
+
+    model = None
+    repeats_resets = False
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        self.envs = envs
+        self.engine = type(envs.unwrapped).__name__
+        self.num_envs = envs.num_envs
+        self.spec, self.metadata, self.render_mode = envs.spec, envs.metadata, envs.render_mode
+        self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
+        self.autoreset_mode = _autoreset_mode(envs)
+        self.shows_seeds = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+        self.recipe, self.step_seconds = _described(envs)
+        self.has_masks = False  # callers reach the env's own, untouched
+        self.info_keys = list(SUCCESS_KEYS)  # the only values of infos that it hands on
+        self.returned: Any = None
+        self.in_step = False  # the machine knows of every move since all slots were last reset
+
+    def reset(self, slots: Indices, seeds: Any, options: dict[str, Any] | None) -> ResetResult:
+        generators = self._generators(slots, seeds)
+        self.in_step = False
+        # A copy, as Gymnasium pops the mask from the dict that outer wrappers still have to read.
+        self.returned = self.envs.reset(seed=seeds, options=None if options is None else dict(options))
+        return self.first_rows(slots)._replace(generators=generators)
+
+    def first_rows(self, slots: Indices) -> ResetResult:
+        """The start of the episodes that the last call opened."""
+        observations, infos = in_arrays(self.observation_space, self.returned[0]), self.returned[-1]
+        # After a masked reset, EnvPool returns the chosen rows alone.
+        is_whole = batch_length(self.observation_space, observations) == self.num_envs
+        rows = slots if is_whole else np.arange(len(slots))
+        generators = [CONTINUED if self.shows_seeds else None] * len(slots)
+        return ResetResult(self._take(observations, rows), self._infos(infos, rows), generators)
+
+    def step(self, slots: Indices, actions: Any) -> StepResult:
+        self.in_step = False
+        self.returned = observations, *values, infos = self.envs.step(actions)
+        kinds = zip(values, (np.float64, bool, bool), strict=True)
+        rewards, terminated, truncated = (as_array(each).astype(kind).reshape(-1) for each, kind in kinds)
+        observations, noted = in_arrays(self.observation_space, observations), self._infos(infos, slots)
+        if len(slots) < self.num_envs:
+            rewards, terminated, truncated = rewards[slots], terminated[slots], truncated[slots]
+            observations = self._take(observations, slots)
+        elif self.autoreset_mode is AutoresetMode.SAME_STEP and (ended := terminated | truncated).any():
+            observations, noted = self._last_rows(observations, infos, ended)
+        return StepResult(observations, rewards, terminated, truncated, noted, {})
+
+    def get_attr(self, name: str, slots: Sequence[int]) -> list[Any]:
+        values = self.outermost("get_attr")(name)
+        return [values[slot] for slot in slots]
+
+    def set_attr(self, name: str, slots: Sequence[int], values: Sequence[Any]) -> None:
+        self.outermost("set_attr")(name, values)
+
+    def may_be_a_method(self, name: str) -> bool:
+        base = self.envs.unwrapped
+        return not isinstance(base, SyncVectorEnv) or callable(base.envs[0].get_wrapper_attr(name))
+
+    def outermost(self, name: str) -> Any:
+        """A method that Gymnasium's vector wrappers do not pass on."""
+        envs: Any = self.envs
+        while not hasattr(envs, name) and envs is not envs.unwrapped:
+            envs = envs.env
+        return getattr(envs, name)
+
+    def wrappers(self, slot: int) -> list[Any]:
+        return []
+
+    def render(self) -> Any:
+        return self.envs.render()
+
+    def close(self) -> None:
+        self.envs.close()
+
+    def _take(self, observations: Any, rows: Indices) -> Any:
+        return take(self.observation_space, observations, rows)
+
+    def _infos(self, infos: dict[str, Any], rows: Indices) -> Infos:
+        if infos.keys().isdisjoint(self.info_keys):
+            return {}
+        return [info_of_row(infos, row, self.info_keys) for row in rows.tolist()]
+
+    def _last_rows(self, observations: Any, infos: dict[str, Any], ended: Any) -> tuple[Any, Infos]:
+        """Under same-step autoreset, the values of a slot that ended are those of its next episode."""
+        space, slots = self.observation_space, ended.nonzero()[0]
+        last = blank(space, self.num_envs)
+        put(space, last, np.arange(self.num_envs), observations)
+        put(space, last, slots, stack(space, [infos["final_obs"][slot] for slot in slots]))
+        final = infos.get("final_info", {})
+        if infos.keys().isdisjoint(self.info_keys) and final.keys().isdisjoint(self.info_keys):
+            return last, {}
+        return last, [
+            info_of_row(final if over else infos, n, self.info_keys) for n, over in enumerate(ended)
+        ]
+
+    def _generators(self, slots: Indices, seeds: Any) -> list[GeneratorState]:
+        if not self.shows_seeds or (seeds is not None and not (np.iterable(seeds) and None in list(seeds))):
+            return [None] * len(slots)
+        if self.in_step:  # asking Async's workers would cost as much as a step
+            return [CONTINUED] * len(slots)
+        return [each.bit_generator.state for each in self.get_attr("np_random", slots.tolist())]
+
+
+def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
+    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+    if mode is None:
+        raise InputError(
+            f"{envs} does not say when it resets, so its episodes cannot be told apart. "
+            "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+        )
+    return AutoresetMode(mode)
+
+
+def _described(envs: VectorEnv[Any, Any, Any]) -> tuple[Recipe, float | None]:
+    """The recipe of a slot's env, and its simulated time per step."""
+    base = envs.unwrapped
+    if isinstance(base, SyncVectorEnv):
+        found = [(Recipe.of(env), step_seconds_of(env)) for env in base.envs]
+    elif isinstance(base, AsyncVectorEnv):
+        # The workers' envs are out of reach, so each distinct factory makes a twin here.
+        found = []
+        for make_env in {id(each): each for each in base.env_fns}.values():
+            with make_env() as twin:
+                found.append((Recipe.of(twin), step_seconds_of(twin)))
+    else:
+        name = getattr(base.spec, "id", None) or type(base).__name__
+        found = [(Recipe(name=name, registered=False, wrappers=[]), None)]
+    recipe, step_seconds = found[0]
+    registered = recipe.registered and all(other == recipe for other, _ in found)
+    wrappers = [*recipe.wrappers, *layers_of(envs)]
+    return recipe.model_copy(update={"registered": registered, "wrappers": wrappers}), step_seconds
