@@ -17,6 +17,10 @@ from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.facts import Turn
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
+from raes_gym.scenarios.authoring import NOT_ENDED, ONE_STEP
+
+_ONLY_ADMITTED = "The episode ran, and the action was admissible and affordable. Nothing else was checked."
+_ONLY_STEPPED = "One step was made and observed. Nothing else was checked."
 
 
 def turn_digest(observations: Codec, actions: Codec, turn: Turn) -> str:
@@ -61,34 +65,55 @@ def action_instance_id(episode_id: str, decision_epoch: int) -> str:
 def action_result(
     participant: Participant, episode_id: str, instance_id: str, contract: str
 ) -> ParticipantActionResultModel:
-    """The result of an action that the simulator applied, with the intended effects that may be shown."""
+    """The result of an action that the simulator applied. Prose that an author wrote is never checked.
+
+    RAES has a way to say so, the status `unknown`, but only for a contract that lists that failure class.
+    Any other contract must have each precondition satisfied and one effect, so these say what was checked.
+    """
     declared = participant.model.action_contracts[contract].spec
-    unseen = {
-        *participant.implementation.exposure_policy.withheld_refs,
-        *participant.model.observation_boundaries[participant.boundary].hidden_refs,
-    }
     scope = {
         "participant_address": participant.address,
         "episode_id": episode_id,
         "action_contract_address": contract,
         "observation_point": f"{instance_id}:terminal-observation",
     }
-    effects = [
-        {**_fields(effect, "effect_id", "effect_class", "description"), "target_refs": targets}
-        for effect in declared["effects"]
-        if effect["effect_class"] == "intended_effect"
-        and (targets := [ref for ref in effect["target_refs"] if ref not in unseen])
-    ]
+    may_be_unknown = "unknown" in declared["failure_classes"]
+    visible = _visible_effects(participant, declared["effects"])
+    effects = [effect for effect in visible if effect["description"] == ONE_STEP]
+    is_checked = bool(effects)
+    preconditions = []
+    for condition in declared["preconditions"]:
+        result = _fields(condition, "precondition_id", "precondition_class") | {"status": "satisfied"} | scope
+        if condition["description"] != NOT_ENDED:
+            is_checked = False
+            result |= {"status": "unresolved"} if may_be_unknown else {"diagnostics": [_ONLY_ADMITTED]}
+        preconditions.append(result)
+
+    if is_checked:
+        outcome = {"status": "succeeded"}
+    elif may_be_unknown:
+        outcome = {"status": "unknown", "failure_class": "unknown"}
+    else:
+        outcome = {"status": "succeeded"}
+        effects = effects or [visible[0] | {"description": _ONLY_STEPPED}]
     return ParticipantActionResultModel(
-        status="succeeded",
-        action_instance_id=instance_id,
-        preconditions=[
-            {**_fields(condition, "precondition_id", "precondition_class"), "status": "satisfied", **scope}
-            for condition in declared["preconditions"]
-        ],
-        effects=effects,
-        **scope,
+        action_instance_id=instance_id, preconditions=preconditions, effects=effects, **outcome, **scope
     )
+
+
+def _visible_effects(participant: Participant, declared: list[Payload]) -> list[Payload]:
+    """The intended effects that have targets which the participant may see, with only those targets."""
+    unseen = {
+        *participant.implementation.exposure_policy.withheld_refs,
+        *participant.model.observation_boundaries[participant.boundary].hidden_refs,
+    }
+    effects = []
+    for effect in declared:
+        targets = [ref for ref in effect["target_refs"] if ref not in unseen]
+        if effect["effect_class"] == "intended_effect" and targets:
+            fields = _fields(effect, "effect_id", "effect_class", "description")
+            effects.append(fields | {"target_refs": targets})
+    return effects
 
 
 def step_events(

@@ -99,6 +99,11 @@ def test_a_surface_is_the_same_after_its_episode_has_ended(records):
         assert build(running, turns_of(2)).model_dump_json() == build(ended, turns_of(2)).model_dump_json()
 
 
+def test_an_episode_that_observed_nothing_conforms_without_a_surface(records):
+    lineage = [EpisodeFacts("e", 0, Ending.SIMULATOR_FAULT, None, DIGEST)]
+    assert list(episode_violations(records, lineage, [])) == []
+
+
 def test_the_clock_never_runs_backwards():
     assert logical_time(2, 15) == "1970-01-03T00:00:00.000015Z"
     assert logical_time(0, 10**10) < logical_time(1, 0) < logical_time(1, 1)
@@ -171,6 +176,56 @@ def test_an_effects_hidden_targets_are_not_reported():
     result = snapshot.participant_behavior_history[WHO][-1]["action_result"]
     assert [effect["target_refs"] for effect in result["effects"]] == [["observation.0-2"]]
     assert all_violations(env.loop.task.records.participant, snapshot) == []
+
+
+def authored_result(*edits):
+    """The result of the step that ends an episode under an edited scenario, in both modes alike."""
+    path = bounded()
+    text = path.read_text()
+    for old, new in edits:
+        assert old in text
+        text = text.replace(old, new)
+    path.write_text(text)
+    with RaesWrapper(Scripted(), scenario=path, governed=True) as env:
+        env.reset(seed=0)
+        env.step(GO)
+        env.step(FINISH)
+        episode, live = env.last_episode, env.loop.plane.snapshot
+    assert as_bytes(episode.snapshot()) == as_bytes(live)
+    assert all_violations(episode.task.records.participant, live) == []
+    assert b"pole" not in as_bytes(live)
+    return live.participant_behavior_history[WHO][-1]["action_result"]
+
+
+UPRIGHT = ("Not ended.", "The pole is upright.")
+BALANCED = ("One step.,", "The pole is balanced.,")
+
+
+@pytest.mark.parametrize(
+    ("edits", "status", "precondition", "effects"),
+    [
+        ([], "succeeded", "satisfied", ["One step."]),
+        ([UPRIGHT], "unknown", "unresolved", ["One step."]),
+        ([BALANCED], "unknown", "satisfied", []),
+        ([UPRIGHT, BALANCED], "unknown", "unresolved", []),
+    ],
+)
+def test_what_nobody_checked_is_unknown(edits, status, precondition, effects):
+    result = authored_result(*edits)
+    assert result["status"] == status
+    assert [each["status"] for each in result["preconditions"]] == [precondition]
+    assert [each["description"] for each in result.get("effects", [])] == effects
+
+
+def test_a_contract_that_cannot_be_unknown_is_told_what_was_checked():
+    result = authored_result(UPRIGHT, BALANCED, ("[backend_error, unknown]", "[backend_error]"))
+    assert result["status"] == "succeeded"
+    assert [each["diagnostics"] for each in result["preconditions"]] == [
+        ["The episode ran, and the action was admissible and affordable. Nothing else was checked."]
+    ]
+    assert [each["description"] for each in result["effects"]] == [
+        "One step was made and observed. Nothing else was checked."
+    ]
 
 
 def test_a_mujoco_episode_conforms():
