@@ -175,7 +175,7 @@ def test_an_effects_hidden_targets_are_not_reported():
     snapshot = env.last_episode.snapshot()
     result = snapshot.participant_behavior_history[WHO][-1]["action_result"]
     assert [effect["target_refs"] for effect in result["effects"]] == [["observation.0-2"]]
-    assert all_violations(env.loop.task.records.participant, snapshot) == []
+    assert all_violations(env.slot.task.records.participant, snapshot) == []
 
 
 def authored_result(*edits):
@@ -190,7 +190,7 @@ def authored_result(*edits):
         env.reset(seed=0)
         env.step(GO)
         env.step(FINISH)
-        episode, live = env.last_episode, env.loop.plane.snapshot
+        episode, live = env.last_episode, env.control_plane.snapshot
     assert as_bytes(episode.snapshot()) == as_bytes(live)
     assert all_violations(episode.task.records.participant, live) == []
     assert b"pole" not in as_bytes(live)

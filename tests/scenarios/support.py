@@ -5,8 +5,8 @@ import numpy as np
 import yaml
 from gymnasium.spaces import Box, Discrete
 
+from raes_gym.scenarios.authoring import Draft, sdl_text
 from raes_gym.scenarios.scenario import example_scenarios, parse_scenario
-from raes_gym.scenarios.sdl_text import Draft, sdl_text
 
 VECTOR = Box(-10, 10, (4,), np.float32)
 FORCE = Box(-1, 1, (2,), np.float32)
@@ -27,6 +27,11 @@ def text_of(contracts=None, bindings=(), shown=(WHOLE,), hidden=(), budgets=None
 
 def rules_of(observations=VECTOR, actions=FORCE, step_seconds=0.1, **parts):
     return parse_scenario(text_of(**parts), "test.yaml").bind(observations, actions, step_seconds)
+
+
+def unused(ledger, count):
+    """The use of a batch of episodes that have just begun."""
+    return np.zeros((len(ledger.unused), count))
 
 
 def edited(example, path, value):

@@ -71,9 +71,9 @@ def upstream_admits(rules, address, arguments):
     return True
 
 
-def admits(rules, at, action):
+def passes(check, *arguments):
     try:
-        rules.ledger(2).check(at, action)
+        check(*arguments)
     except ActionRefused:
         return False
     return True
@@ -89,7 +89,7 @@ def test_every_sample_is_admitted_here_and_upstream_and_survives_raes(case):
     )
     batch = rules.to_simulator(stack(space, actions))
     for row, action in enumerate(actions):
-        assert admits(rules, 0, action)
+        assert passes(rules.ledger.check, action)
         assert upstream_admits(rules, *rules.selection(action))
         np.testing.assert_equal(rules.action_of(*rules.selection(action)), action)
         np.testing.assert_equal(rules.to_simulator(action), pick(raw, batch, row))
@@ -114,8 +114,11 @@ def test_checks_agree_with_upstreams_resolver(case, forces, dtype, words):
             case, force
         )
         expected = upstream_admits(rules, *rules.selection(action))
-        assert admits(rules, 0, action) == expected
-        assert admits(rules, np.arange(2), stack(rules.action_space, [action, action])) == expected
+        assert passes(rules.ledger.check, action) == expected
+        assert (
+            passes(rules.ledger.check_batch, np.arange(2), stack(rules.action_space, [action, action]))
+            == expected
+        )
 
 
 @pytest.mark.parametrize("case", ["subset", "several"])
@@ -147,9 +150,9 @@ def test_choices_stand_for_the_envs_actions():
 
 
 def test_a_refusal_names_the_slot_the_value_and_the_bound():
-    ledger = rules_of(**CASES["bounds"]).ledger(8)
+    ledger = rules_of(**CASES["bounds"]).ledger
     with pytest.raises(ActionRefused, match=r"slot 5: force\[1\] is 0.75, outside .* \[-0.4, 0.7\]"):
-        ledger.check(np.array([2, 5]), np.array([[0, 0], [0, 0.75]]))
+        ledger.check_batch(np.array([2, 5]), np.array([[0, 0], [0, 0.75]]))
 
 
 @pytest.mark.parametrize(

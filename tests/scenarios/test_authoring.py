@@ -67,7 +67,7 @@ def test_implied_and_generated_scenarios_fit_any_space(space):
     value = space.sample()
     for rules in (implied, written(Spaces(space, space))):
         assert (rules.observation_space, rules.action_space, rules.shows_reward) == (space, space, True)
-        assert data_equivalence(rules.ledger(1).observe(0, value), value, exact=True)
+        assert data_equivalence(rules.ledger.observe(rules.ledger.unused, value), value, exact=True)
         selection = rules.selection(value)
         assert upstream_admits(rules, *selection)
         assert rules.selection(rules.action_of(*selection)) == selection
@@ -75,9 +75,9 @@ def test_implied_and_generated_scenarios_fit_any_space(space):
 
 def test_only_a_generated_scenario_bounds_a_box():
     beyond = np.float32([0, 5])
-    parse_scenario(implied_scenario(VECTOR, FORCE)).bind(VECTOR, FORCE, None).ledger(1).check(0, beyond)
+    parse_scenario(implied_scenario(VECTOR, FORCE)).bind(VECTOR, FORCE, None).ledger.check(beyond)
     with pytest.raises(ActionRefused):
-        written(Spaces()).ledger(1).check(0, beyond)
+        written(Spaces()).ledger.check(beyond)
 
 
 def test_an_implied_scenario_is_written_without_raes():
@@ -109,11 +109,11 @@ def test_hiding(space, hide, expected):
 
 @pytest.mark.parametrize("limit", [0.4, 0.7])
 def test_actions_clipped_to_the_limit_are_admitted_in_either_precision(limit):
-    ledger = written(Spaces(), action_limit=limit).ledger(1)
+    ledger = written(Spaces(), action_limit=limit).ledger
     for dtype in (np.float32, np.float64):
-        ledger.check(0, np.clip(np.array([-1, 1], dtype), -limit, limit))
+        ledger.check(np.clip(np.array([-1, 1], dtype), -limit, limit))
     with pytest.raises(ActionRefused):
-        ledger.check(0, np.array([0, limit + 1e-6]))
+        ledger.check(np.array([0, limit + 1e-6]))
 
 
 def test_budgets_reward_and_info():
@@ -129,9 +129,8 @@ def test_budgets_reward_and_info():
 
 
 def test_limited_uses_show_in_the_masks():
-    ledger = written(Spaces(action_space=Discrete(3)), max_uses={1: 1}).ledger(1)
-    ledger.charge(0, 1)
-    assert ledger.action_masks(0).tolist() == [True, False, True]
+    ledger = written(Spaces(action_space=Discrete(3)), max_uses={1: 1}).ledger
+    assert ledger.action_masks(ledger.price(ledger.unused, 1)).tolist() == [True, False, True]
 
 
 @pytest.mark.parametrize(

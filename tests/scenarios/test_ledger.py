@@ -1,11 +1,14 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
+from raes_gym import RaesWrapper
 from raes_gym.core.errors import ScenarioError
 from raes_gym.scenarios.authoring import implied_scenario
 from raes_gym.scenarios.scenario import parse_scenario
-from tests.scenarios.support import CHOICE, VECTOR, WHOLE, numbers, rules_of
+from tests.scenarios.support import CHOICE, VECTOR, WHOLE, Secretive, numbers, rules_of, text_of, unused
 
 FIRE = "participant.action-contract.fire"
 GUN = {
@@ -17,13 +20,20 @@ GUN = {
 AMMUNITION = {"ref": "ammunition", "of": "budget", "key": "uses.fire"}
 
 
-def steps_until_spent(rules, actions=lambda step: np.zeros(2)):
-    ledger = rules.ledger(1)
-    for step in range(1, 100):
-        assert ledger.charge(0, actions(step)) == {}
-        if spent := ledger.spent(0):
-            return step, spent[0], ledger.used(0)
-    raise AssertionError("no budget ended the episode")
+def uses_after(ledger, actions):
+    """The use of one episode after each action."""
+    use, uses = ledger.unused, []
+    for action in actions:
+        use = ledger.price(use, action)
+        uses.append(use)
+    return uses
+
+
+def steps_until_spent(rules):
+    ledger = rules.ledger
+    uses = uses_after(ledger, [np.zeros(2)] * int(ledger.last_step))
+    assert not any(map(ledger.overspent, uses))
+    return len(uses), ledger.last_step_budget, ledger.used(uses[-1])
 
 
 @pytest.mark.parametrize(
@@ -40,13 +50,23 @@ def test_a_budget_ends_the_episode_at_its_last_affordable_step(budgets, expected
     assert steps_until_spent(rules_of(budgets=budgets)) == expected
 
 
-def test_an_action_that_would_overspend_is_not_booked():
-    ledger = rules_of(budgets={"effort": 1.25, "steps": 9}).ledger(1)
-    charges = [ledger.charge(0, np.float32(force)) for force in ([1, 0], [0.5, 0.5], [0, -0.5])]
-    assert charges == [{}, {0: "effort"}, {}]
-    assert ledger.used(0) == {"steps": 2, "effort": 1.25}
-    ledger.open(0)
-    assert ledger.used(0) == {"steps": 0, "effort": 0}
+def test_a_budget_may_be_spent_to_its_limit_and_no_further():
+    ledger = rules_of(budgets={"effort": 1.25, "steps": 9}).ledger
+    first = ledger.price(ledger.unused, np.float32([1, 0]))
+    beyond, exact = (ledger.price(first, np.float32(force)) for force in ([0.5, 0.5], [0, -0.5]))
+    assert [ledger.overspent(use) for use in (first, beyond, exact)] == [None, "effort", None]
+    assert ledger.overspent_rows(np.array([first, beyond, exact]).T) == {1: "effort"}
+    assert ledger.used(exact) == {"steps": 2, "effort": 1.25}
+    assert ledger.used(ledger.unused) == {"steps": 0, "effort": 0}
+
+
+def test_an_action_that_would_overspend_is_not_charged_and_a_reset_starts_afresh():
+    Path("s.yaml").write_text(text_of(budgets={"effort": 1.25, "steps": 9}))
+    with RaesWrapper(Secretive(), scenario="s.yaml") as env:
+        for _ in range(2):
+            env.reset(seed=0)
+            assert [env.step(np.float32(force))[3] for force in ([1, 0], [0.5, 0.5])] == [False, True]
+            assert env.last_episode.budget_used == {"steps": 1, "effort": 1.0}
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -59,37 +79,39 @@ def test_single_and_batched_calls_give_the_same_bits(width, dtype):
         shown=[WHOLE, *({"ref": name, "of": "budget", "key": name} for name in ("effort", "seconds"))],
         budgets={"effort": 7 / 3 * width, "seconds": 0.7},
     )
-    single, batched, rng = rules.ledger(6), rules.ledger(6), np.random.default_rng(0)
-    fired = set()
-    for _ in range(60):
-        at = np.sort(rng.choice(6, 4, replace=False))
+    ledger, rng = rules.ledger, np.random.default_rng(0)
+    singles, batch = [ledger.unused] * 4, unused(ledger, 4)
+    overspent = set()
+    for _ in range(12):
         actions, raw = np.asfortranarray(rng.uniform(-1, 1, (4, width)).astype(dtype)), rng.random((4, 2))
-        over, spent = {}, {}
-        for slot, action in zip(at.tolist(), actions, strict=True):
-            over |= single.charge(slot, action)
-            spent |= single.spent(slot)
-        assert (batched.charge(at, actions), batched.spent(at)) == (over, spent)
-        rows = [single.observe(slot, row) for slot, row in zip(at.tolist(), raw, strict=True)]
-        assert batched.observe(at, raw).tobytes() == np.array(rows).tobytes()
-        for ledger in (single, batched):
-            ledger.open(np.array(sorted(over | spent), int))
-        fired |= set((over | spent).values())
-    assert fired == {"effort", "seconds"}
+        singles = [ledger.price(use, action) for use, action in zip(singles, actions, strict=True)]
+        batch = np.array(ledger.price(batch, actions, 4))
+        assert batch.T.tolist() == singles
+        budgets = [ledger.overspent(use) for use in singles]
+        assert ledger.overspent_rows(batch) == {row: name for row, name in enumerate(budgets) if name}
+        rows = [ledger.observe(use, row) for use, row in zip(singles, raw, strict=True)]
+        assert ledger.observe(batch, raw).tobytes() == np.array(rows).tobytes()
+        overspent.update(budgets)
+    assert overspent == {None, "effort"}
+    assert (ledger.last_step, ledger.last_step_budget) == (7, "seconds")
 
 
 def test_masks_follow_a_shown_budget_in_each_slot():
-    ledger = rules_of(**GUN, shown=[WHOLE, AMMUNITION]).ledger(2)
-    both = np.arange(2)
-    assert [ledger.charge(both, np.array([0, 3])) for _ in range(3)] == [{}, {}, {0: "uses.fire"}]
-    assert ledger.action_masks(both).tolist() == [[False, True, True, True], [True] * 4]
-    assert (ledger.exhausted(0), ledger.exhausted(1)) == ({FIRE}, set())
+    ledger = rules_of(**GUN, shown=[WHOLE, AMMUNITION]).ledger
+    uses = [unused(ledger, 2)]
+    for _ in range(3):
+        uses.append(np.array(ledger.price(uses[-1], np.array([0, 3]), 2)))
+    assert [ledger.overspent_rows(use) for use in uses[1:]] == [{}, {}, {0: "uses.fire"}]
+    assert ledger.action_masks(uses[2]).tolist() == [[False, True, True, True], [True] * 4]
+    assert [ledger.exhausted(use) for use in uses[2].T.tolist()] == [{FIRE}, set()]
 
 
 def test_masks_do_not_give_away_a_hidden_budget():
-    ledger = rules_of(**GUN).ledger(1)
-    assert [ledger.charge(0, 0) for _ in range(3)] == [{}, {}, {0: "uses.fire"}]
-    assert ledger.action_masks(0).all()
-    assert not ledger.exhausted(0)
+    ledger = rules_of(**GUN).ledger
+    uses = uses_after(ledger, [0, 0, 0])
+    assert [ledger.overspent(use) for use in uses] == [None, None, "uses.fire"]
+    assert ledger.action_masks(uses[1]).all()
+    assert not ledger.exhausted(uses[1])
 
 
 def test_masks_rule_out_choices_that_the_shown_effort_cannot_pay_for():
@@ -98,18 +120,17 @@ def test_masks_rule_out_choices_that_the_shown_effort_cannot_pay_for():
         bindings=[{"contract": "nudge", "values": [[0.5, 0], [1, 0]]}],
         shown=[WHOLE, {"ref": "battery", "of": "budget", "key": "effort"}],
         budgets={"effort": 1.25},
-    ).ledger(1)
-    ledger.charge(0, 1)
-    assert ledger.action_masks(0).tolist() == [True, False]
+    ).ledger
+    assert ledger.action_masks(ledger.price(ledger.unused, 1)).tolist() == [True, False]
 
 
 @pytest.mark.parametrize(
     ("space", "size"), [(CHOICE, 4), (MultiDiscrete([2, 3]), 5), (MultiBinary(3), 6), (VECTOR, 1)]
 )
 def test_masks_have_the_length_that_maskable_ppo_expects(space, size):
-    ledger = parse_scenario(implied_scenario(VECTOR, space)).bind(VECTOR, space, None).ledger(3)
-    assert ledger.action_masks(0).tolist() == [True] * size
-    assert ledger.action_masks(np.arange(3)).shape == (3, size)
+    ledger = parse_scenario(implied_scenario(VECTOR, space)).bind(VECTOR, space, None).ledger
+    assert ledger.action_masks(ledger.unused).tolist() == [True] * size
+    assert ledger.action_masks(unused(ledger, 3)).shape == (3, size)
 
 
 def test_turns_are_what_the_participant_had():

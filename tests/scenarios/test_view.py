@@ -4,13 +4,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 
 from raes_gym.core.batches import stack
 from raes_gym.core.errors import ScenarioError
-from tests.scenarios.support import VECTOR, WHOLE, rules_of
+from tests.scenarios.support import VECTOR, WHOLE, rules_of, unused
 
 STEPS_LEFT = {"ref": "left", "of": "budget", "key": "steps"}
 
 
 def seen(rules, raw):
-    observation = rules.ledger(1).observe(0, raw)
+    observation = rules.ledger.observe(rules.ledger.unused, raw)
     assert observation in rules.observation_space
     return observation
 
@@ -38,7 +38,7 @@ def test_a_slice_runs_along_the_first_axis_alone_and_in_a_batch(space):
     rules = rules_of(space, shown=[{"ref": "part", "slice": "1:3"}])
     values = [space.sample() for _ in range(5)]
     np.testing.assert_equal(seen(rules, values[0]), values[0][1:3])
-    batch = rules.ledger(5).observe(np.arange(5), stack(space, values))
+    batch = rules.ledger.observe(unused(rules.ledger, 5), stack(space, values))
     np.testing.assert_equal(batch, np.array(values)[:, 1:3])
 
 

@@ -46,15 +46,15 @@ def outcome_of(env, call):
 def assert_alike(make, calls, **options):
     """Play the calls on the fast path and through a control plane, and compare after each."""
     with RaesWrapper(make(), **options) as fast, RaesWrapper(make(), governed=True, **options) as governed:
-        records = fast.loop.task.records
+        records = fast.slot.task.records
         for call in calls:
-            was_running = fast.loop.running
+            was_running = fast.slot.is_running
             assert outcome_of(fast, call) == outcome_of(governed, call)
-            plane = governed.loop.plane
-            assert fast.loop.running == governed.loop.running
-            if fast.loop.running:
+            plane = governed.control_plane
+            assert fast.slot.is_running == governed.slot.is_running
+            if fast.slot.is_running:
                 surface = fast.decision_surface()
-                assert surface.model_dump_json() == governed.loop.decision_surface().model_dump_json()
+                assert surface.model_dump_json() == governed._gate.decision_surface().model_dump_json()
                 payloads = (each.model_dump(mode="json") for each in (surface, fast.context_view()))
                 assert list(surface_violations(plane.snapshot, *payloads)) == []
             elif was_running and str(call) != "bad reset":
@@ -102,9 +102,9 @@ def test_a_new_lineage_opens_on_a_new_snapshot():
         for _ in range(LINEAGE_LENGTH + 1):
             env.reset()
         assert env.last_episode.terminal_reason == "interrupted"
-        assert len(env.loop.plane.snapshot.participant_episode_history[WHO]) == 2
+        assert len(env.control_plane.snapshot.participant_episode_history[WHO]) == 2
         env.step(FINISH)
-        assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.loop.plane.snapshot)
+        assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.control_plane.snapshot)
 
 
 def test_mujoco_gets_each_action_in_its_own_dtype_and_effort_is_bounded():
@@ -162,15 +162,15 @@ def test_other_spaces_pass_through_the_plane(space):
     with RaesWrapper(Echo(space), governed=True) as env:
         env.reset(seed=0)
         env.step(space.sample())
-    assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.loop.plane.snapshot)
+    assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.control_plane.snapshot)
 
 
 def test_a_full_snapshot_is_refused_before_the_simulator_moves():
     # Wordy effects fill upstream's 8 MiB within a few steps, where ordinary steps take half an hour.
     path = bounded()
     effects = "".join(
-        f"    - {{effect_id: e{n}, effect_class: intended_effect, target_refs: [observation.0-2], "
-        f"description: {'*words' if n else '&words ' + 'x' * 200_000}}}\n  "
+        f"    - {{effect_id: e{n}, effect_class: intended_effect, description: One step., "
+        f"target_refs: [{'*words' if n else '&words ' + 'x' * 200_000}]}}\n  "
         for n in range(7)
     )
     path.write_text(path.read_text().replace("effects:\n  ", f"effects:\n  {effects}"))
@@ -180,7 +180,7 @@ def test_a_full_snapshot_is_refused_before_the_simulator_moves():
             for _ in range(10):
                 env.step(GO)
         moves = env.unwrapped.moves
-        assert 0 < moves == env.loop.steps
+        assert 0 < moves == env.slot.steps
         env.reset()
         env.step(FINISH)
         assert env.last_episode.lineage[0].steps == moves
@@ -189,9 +189,9 @@ def test_a_full_snapshot_is_refused_before_the_simulator_moves():
 def test_a_plane_that_refuses_keeps_the_simulator_still(monkeypatch):
     with RaesWrapper(Scripted(), governed=True) as env:
         env.reset(seed=0)
-        admit, first = env.loop.plane.admit, env.loop.decision_surface()
+        admit, first = env.control_plane.admit, env.decision_surface()
         env.step(GO)
-        monkeypatch.setattr(env.loop.plane, "admit", lambda _, *choice: admit(first, *choice))
+        monkeypatch.setattr(env.control_plane, "admit", lambda _, *choice: admit(first, *choice))
         with pytest.raises(ActionRefused, match="control plane refused"):
             env.step(GO)
         assert env.unwrapped.moves == 1
@@ -200,12 +200,12 @@ def test_a_plane_that_refuses_keeps_the_simulator_still(monkeypatch):
 def test_a_plane_that_disagrees_with_the_record_stops_the_episode():
     with RaesWrapper(Scripted(), governed=True) as env:
         env.reset(seed=0)
-        snapshot = env.loop.plane.snapshot
+        snapshot = env.control_plane.snapshot
         history = [
             event | {"timestamp": "2000-01-01T00:00:00Z"}
             for event in snapshot.participant_episode_history[WHO]
         ]
-        env.loop.plane.snapshot = replace(snapshot, participant_episode_history={WHO: history})
+        env.control_plane.snapshot = replace(snapshot, participant_episode_history={WHO: history})
         with pytest.raises(RaesGymError, match="not the one that the recorded episode gives"):
             env.step(GO)
 
@@ -223,7 +223,7 @@ def test_ctrl_c_interrupts_the_episode_and_the_next_one_conforms(monkeypatch):
         assert env.last_episode.ending == "interrupted"
         env.reset()
         env.step(FINISH)
-        assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.loop.plane.snapshot)
+        assert as_bytes(env.last_episode.snapshot()) == as_bytes(env.control_plane.snapshot)
 
 
 def test_an_ended_episode_holds_no_threads():
@@ -244,7 +244,7 @@ def test_it_passes_gymnasiums_checker_and_is_rebuilt_from_its_spec():
         check_env(env, skip_render_check=True)
         with gym.make(env.spec) as rebuilt:
             rebuilt.reset(seed=0)
-            assert rebuilt.loop.plane.running
+            assert rebuilt.control_plane.running
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
