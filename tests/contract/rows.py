@@ -1,7 +1,6 @@
 """The table. Each row is a thing that an env, a policy or a caller does, with what is then due."""
 
 from dataclasses import dataclass, field, replace
-from unittest.mock import ANY
 
 import numpy as np
 
@@ -175,13 +174,13 @@ BUDGETS = [
 ]
 
 
-def fault(name, script, error, bounds=None, used=(), needs=""):
+def fault(name, script, error, bounds=None, used=(), used_before=(), needs=""):
     """The second step raises `error` at whoever drives the env."""
     stored = Stored("simulator_fault", 1, used=dict(used), unapplied=GO)
     where = {
-        # Nothing says which slot's action met the fault, and Gymnasium has errors of its own for misfits.
+        # Where one call steps all slots, no action is blamed or charged. Gymnasium has its own errors.
         "foreign": {"calls": [ONE, Exception], "stored": [replace(stored, unapplied=None)]},
-        "batch": {"stored": [replace(stored, unapplied=ANY)]},
+        "batch": {"stored": [replace(stored, unapplied=None, used=dict(used_before))]},
         "http": {"calls": [ONE, UNMOVED]},
         **NOT_IN_V1,
     }
@@ -205,7 +204,8 @@ FAULTS = [
         Script(raises=(2, ZeroDivisionError)),
         ZeroDivisionError,
         EFFORT,
-        {"effort": 0.5},
+        used={"effort": 0.5},
+        used_before={"effort": 0.25},
     ),
     misfit("an observation of another shape", lambda _, *rest: (np.zeros(5), *rest)),
     misfit("a reward that is no number", lambda seen, _, *rest: (seen, "much", *rest)),

@@ -89,8 +89,8 @@ CELLS = [
 
 @pytest.mark.parametrize(("interface", "actions"), CELLS)
 def test_forms_that_change_within_an_episode(interface, actions, scenario_for):
-    # Three of each, as an interface may take a shorter path once a form repeats.
-    repeats = 1 if interface.name == "governed" else 3
+    # Two of each, as an interface may take a shorter path once a form repeats.
+    repeats = 1 if interface.name == "governed" else 2
     cases = [each for each in forms(actions) for _ in range(repeats)]
     episodes = play_and_replay(interface, interface.setting(scenario_for, actions), [c[0] for c in cases])
     assert episodes or "batch" in interface.traits

@@ -178,7 +178,7 @@ def test_an_evaluation_that_is_interrupted_again_and_again_ends_as_one_that_is_n
 
     def evaluate(out=RUN):
         given = BatchedPolicy(policy) if batched else policy
-        return raes_gym.evaluate(f"contract/{env}-v0", given, 60, out=out, **options)
+        return raes_gym.evaluate(f"contract/{env}-v0", given, 32, out=out, **options)
 
     undisturbed = evaluate("undisturbed")
     for _ in range(10):

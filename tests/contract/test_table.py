@@ -1,7 +1,5 @@
 """Each row of the table, through each interface that can meet it, and then through replay."""
 
-from unittest.mock import ANY
-
 import numpy as np
 import pytest
 
@@ -32,7 +30,7 @@ def cells():
 
 
 def plain(value):
-    return value if value is ANY else np.asarray(value).tolist()
+    return np.asarray(value).tolist()
 
 
 def summary_of(episode):
