@@ -268,7 +268,7 @@ def test_a_torch_module_is_pinned_by_its_weights():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_module_plays_and_a_tensor_with_gradients_is_no_fault_of_the_simulator():
+def test_a_scripted_module_plays_and_so_does_a_tensor_with_gradients():
     import torch
 
     network = torch_mlp()
@@ -278,7 +278,9 @@ def test_a_scripted_module_plays_and_a_tensor_with_gradients_is_no_fault_of_the_
         return network(torch.as_tensor(observations).float())
 
     policy.batched = True
-    assert endings(evaluate("Hopper-v5", policy, 1)) == ["invalid_action"]
+    run = evaluate("Hopper-v5", policy, 1)
+    assert endings(run) == ["terminated"]
+    assert run.verify(replay=True).ok
 
 
 def test_a_run_without_out_lasts_as_long_as_its_episodes():
