@@ -106,6 +106,12 @@ def _numeric_dtype(name: str) -> np.dtype[Any]:
 
 def conventional(space: Space, actions: Any) -> Any:
     """Checked actions, single or batched, as any Gymnasium env takes them: arrays, and integers to choose."""
+    if (
+        type(actions) is np.ndarray
+        and actions.ndim
+        and (actions.dtype.kind == "i" or type(space) is spaces.Box)
+    ):
+        return actions
     return map_leaves(_conventional_leaf, space, actions)
 
 

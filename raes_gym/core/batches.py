@@ -74,6 +74,8 @@ def _is_foreign(value: Any) -> bool:
 
 def in_arrays(space: Space, values: Any) -> Any:
     """A value or batch with NumPy's arrays in place of any other library's."""
+    if type(values) is np.ndarray:
+        return values
     return map_leaves(lambda leaf, x: as_array(x) if isinstance(leaf, ARRAY_SPACES) else x, space, values)
 
 
@@ -106,6 +108,8 @@ def pick(space: Space, batch: Any, row: int) -> Any:
 
 def batch_length(space: Space, batch: Any) -> int:
     """The number of rows, or ValueError if the parts of the batch disagree."""
+    if type(batch) is np.ndarray:
+        return len(batch)
     lengths = set[int]()
     map_leaves(lambda _, items: lengths.add(len(items)), space, batch)
     if len(lengths) > 1:

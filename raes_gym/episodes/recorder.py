@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.action_forms import form_to_text
-from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS
+from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import in_background, uninterrupted
 from raes_gym.core.leaves import Texts
@@ -32,7 +32,9 @@ LoggedRows: TypeAlias = tuple[bytes, bytes, bytes, bytes, Texts]
 # How an episode began: its number, slot, trial, options as text, seed and `GeneratorState`.
 Origin: TypeAlias = tuple[int, int, int | None, str | None, int | None, Any]
 # Its origin, `Outcome`, budget use, wall time, action `Form`, `Entry.changed` and `Entry.any_success`.
-LoggedEnding: TypeAlias = tuple[Origin, Any, Mapping[str, float] | None, float, Any, str | None, bool | None]
+LoggedEnding: TypeAlias = tuple[
+    Origin, Outcome, Mapping[str, float] | None, float, Any, str | None, bool | None
+]
 
 
 class Flushed(NamedTuple):
@@ -178,37 +180,27 @@ class Recorder(Log):
         try:
             blocks = _blocks(self.task, rows)
             tracks = {name: Flushed(block, self._hashers[name].add(block)) for name, block in blocks.items()}
-            entries = [self._entry(*ending) for ending in endings]
+            entries = self._entries(endings)
             for sink in self._sinks or ():
                 sink.write(tracks, notes, entries)
         except BaseException as error:  # what was drained is lost, so nothing after it may be written
             self._failure, self._flush_at = error, 0
 
-    def _entry(
-        self,
-        origin: Origin,
-        outcome: Any,
-        used: Mapping[str, float] | None,
-        ended_at: float,
-        form: Any,
-        *remarks: Any,
-    ) -> Entry:
-        episode, slot, trial, options, seed, generator = origin
+    def _entries(self, endings: list[LoggedEnding]) -> list[Entry]:
+        layout, entries = self.task.layout, []
         observations, actions, *others = self._hashers.values()
-        observed, _, _ = observations.finish(episode)
-        acted, steps, total = actions.finish(episode)
-        for hasher in others:
-            hasher.finish(episode)
-        digest = episode_digest(self.task.layout, observed, acted, outcome.in_digest)
-        place = self.place(slot, trial)
-        self._ended[slot] += 1
-        return Entry._make(
-            (
-                *(episode, slot, *place, trial, options, *origin_columns(seed, generator), *outcome),
-                *(used and canonical_json(used), ended_at, steps, total, observed, acted, digest),
-                *(form_to_text(form), *remarks),
-            )
-        )
+        for origin, outcome, used, ended_at, form, changed, any_success in endings:
+            episode, slot, trial, options, seed, generator = origin
+            observed, _, _ = observations.finish(episode)
+            acted, steps, total = actions.finish(episode)
+            for hasher in others:
+                hasher.finish(episode)
+            digest = episode_digest(layout, observed, acted, outcome.in_digest)
+            began = episode, slot, *self.place(slot, trial), trial, options, *origin_columns(seed, generator)
+            ended = canonical_json(used) if used else None, ended_at, steps, total, observed, acted, digest
+            entries.append(Entry._make((*began, *outcome, *ended, form_to_text(form), changed, any_success)))
+            self._ended[slot] += 1
+        return entries
 
     def _raise_failure(self) -> None:
         if self._failure is not None:

@@ -56,9 +56,12 @@ class ForeignSimulator:
 
     def step(self, slots: Indices, actions: Any) -> StepResult:
         self.in_step = False
-        self.returned = observations, *values, infos = self.envs.step(actions)
-        kinds = zip(values, (np.float64, bool, bool), strict=True)
-        rewards, terminated, truncated = (as_array(each).astype(kind).reshape(-1) for each, kind in kinds)
+        self.returned = observations, rewards, terminated, truncated, infos = self.envs.step(actions)
+        rewards, terminated, truncated = (
+            _column(rewards, float),
+            _column(terminated, bool),
+            _column(truncated, bool),
+        )
         observations, noted = in_arrays(self.observation_space, observations), self._infos(infos, slots)
         if len(slots) < self.num_envs:
             rewards, terminated, truncated = rewards[slots], terminated[slots], truncated[slots]
@@ -121,6 +124,10 @@ class ForeignSimulator:
         if self.in_step:  # asking Async's workers would cost as much as a step
             return [CONTINUED] * len(slots)
         return [each.bit_generator.state for each in self.get_attr("np_random", slots.tolist())]
+
+
+def _column(values: Any, dtype: type) -> Any:
+    return np.asarray(as_array(values), dtype).ravel()
 
 
 def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:

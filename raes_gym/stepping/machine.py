@@ -184,7 +184,8 @@ class EpisodeSlots:
         """
         slots, _, packed, texts, forms, priced, overspent = admitted
         episodes, use = self.episodes, self.episodes.use
-        outcomes, errors = dict(overspent), dict[int, Exception]()
+        outcomes = dict(overspent)
+        errors: dict[int, Exception] = {}
         if not isinstance(result, StepResult):
             if result is not None:  # nothing says which slot is to blame, so no action is
                 errors = dict.fromkeys(slots.tolist(), result)

@@ -86,14 +86,19 @@ class OpenEpisodes:
         changes: list[tuple[Any, ...]] = [
             (self.origins.update, zip(slots, begun, strict=True)),
             (setattr, self, "opened", numbers.stop),
-            (setitem, self.numbers, at, numbers.start if isinstance(at, int) else keys),
+            (
+                setitem,
+                self.numbers,
+                at,
+                numbers.start if isinstance(at, int) else np.frombuffer(keys, np.int64),
+            ),
             (setitem, self.steps, at, 0),
             (setitem, self.running, at, True),
         ]
         if self._ledger:
             changes.append((setitem, self.use, (slice(None), at), 0))
         observed, infos, texts = first_rows
-        cut = dict.fromkeys(filter(self.running.item, slots), _RESET)
+        cut = {slot: _RESET for slot in slots if self.running.item(slot)}
         self._write((keys.tobytes(), observed, b"", infos, texts), cut, self.use, (), changes)
 
     def advance(
@@ -146,10 +151,13 @@ class OpenEpisodes:
         changes: list[Any],
         in_flight: Indices | None = None,
     ) -> None:
-        log, first = self.log, list[tuple[Any, ...]]()
+        log = self.log
+        first: list[tuple[Any, ...]] = []
         if log and rows:
             _, observed, acted, _, texts = rows
-            log.size += len(observed) + len(acted) + _LOG_ENTRY_BYTES + sum(map(len, texts.values()))
+            log.size += len(observed) + len(acted) + _LOG_ENTRY_BYTES
+            if texts:
+                log.size += sum(map(len, texts.values()))
             first.append((log.rows.append, rows))
         if succeeded:
             first.append((self._succeeded.update, succeeded))

@@ -76,7 +76,8 @@ class PlainSimulator:
         return observation, info, generator
 
     def step(self, slots: Indices, actions: Any) -> StepResult:
-        envs, results = self.envs, list[Any]()
+        envs = self.envs
+        results: list[Any] = []
         for slot, action in zip(slots.tolist(), unstack(self.action_space, actions), strict=True):
             try:
                 results.append(envs[slot].step(action))
@@ -132,7 +133,7 @@ class PlainSimulator:
 
     def _batched(self, results: list[Any], faults: dict[int, Exception | None]) -> StepResult:
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        if not all(hasattr(info, "get") for info in infos):
+        if not ({*map(type, infos)} == {dict} or all(hasattr(info, "get") for info in infos)):
             raise TypeError("an info is not a dict")
         if not _NUMBERS.issuperset(map(type, rewards)):
             rewards = tuple(map(one_number, rewards))

@@ -88,7 +88,7 @@ def test_a_program_plays_the_episode_that_the_env_would(program, scenario):
     (closure,) = snapshot.participant_episode_closure_records[WHO]
     assert (program.state["terminal_reason"], closure["episode_id"]) == ("completed", "one")
     assert closure["evidence_refs"][-1] == f"episode:sha256:{direct.last_episode.digest}"
-    assert all_violations(program.env.loop.task.records.participant, snapshot) == []
+    assert all_violations(program.env.slot.task.records.participant, snapshot) == []
 
 
 def test_each_way_to_end_leaves_conforming_records(program):
@@ -112,7 +112,7 @@ def test_each_way_to_end_leaves_conforming_records(program):
         "reset",
         "interrupted",
     ]
-    assert all_violations(program.env.loop.task.records.participant, plane.snapshot) == []
+    assert all_violations(program.env.slot.task.records.participant, plane.snapshot) == []
 
 
 def test_an_overspending_action_fails_and_ends_the_episode_in_one_commit(plane_of):
@@ -210,7 +210,7 @@ def test_another_participant_cannot_use_the_surface(program):
 def test_a_hidden_ref_can_be_neither_projected_nor_requested(program):
     with pytest.raises(ValueError, match="withheld_refs"):
         changed(program.choice(GO), "admission_request", visible_refs=("reward",))
-    participant = dataclasses.replace(program.env.loop.task.records.participant, visible_refs=("reward",))
+    participant = dataclasses.replace(program.env.slot.task.records.participant, visible_refs=("reward",))
     with pytest.raises(ValueError, match="not participant-visible"):
         decision_surface(Decision(participant, program.plane.snapshot, "sha256:0"))
 

@@ -236,6 +236,6 @@ def test_an_autoreset_mode_is_refused():
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "raes_gym.envs.sb3_vec_env", raising=False)
-    monkeypatch.setitem(sys.modules, "stable_baselines3.common.env_util", None)
+    monkeypatch.setitem(sys.modules, "stable_baselines3.common.monitor", None)
     with pytest.raises(RaesGymError, match=r"\[sb3\]"):
         make_sb3_vec("CartPole-v1")

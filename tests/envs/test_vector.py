@@ -215,7 +215,7 @@ def test_resets_without_steps_are_written_as_they_come(monkeypatch):
     envs = raes_gym.make_vec("CartPole-v1", 2, "run")
     for _ in range(100):
         envs.reset()
-    assert len(envs.slots.recorder._log) < 30
+    assert len(envs.slots.episodes.log.rows) < 30
     envs.close()
 
 

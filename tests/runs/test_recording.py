@@ -73,7 +73,7 @@ def test_blocks_and_spilling_change_nothing(monkeypatch):
         play_vector(envs, 80)
         envs.close()
         with raes_gym.make("Pendulum-v1", name) as env:
-            env.loop.lane.capacity = 10
+            env.slot._capacity = 10
             play(env)
             return env.last_episode
 

@@ -181,7 +181,7 @@ def test_an_episode_that_began_without_a_seed_replays_alone(generator):
         env.np_random = np.random.Generator(generator())
         for _ in range(5):
             seen = [env.reset()[0]]
-            while env.loop.running:
+            while env.slot.is_running:
                 seen.append(env.step(env.action_space.sample())[0])
     assert open_run("run").episodes[4].seed is None
     assert open_run("run").restore(4).observations.tolist() == seen
@@ -256,7 +256,9 @@ def test_a_large_run_is_sampled_and_full_checks_all():
 
 
 def test_a_run_of_a_later_format_asks_for_an_upgrade(recorded):
-    Path("run/run.json").write_bytes(documents.encode(documents.RunFile(version=2)))
+    Path("run/run.json").write_bytes(
+        documents.encode(documents.RunFile(version=documents.FORMAT_VERSION + 1))
+    )
     with pytest.raises(RaesGymError, match="Upgrade"):
         open_run("run").verify()
 
