@@ -42,7 +42,7 @@ def check_method(name: str) -> None:
     if name in ("reset", "step", "close"):
         raise InputError(
             f"Calling {name!r} on each env would go round the bounds and the recorder. "
-            f"Use the vector env's own {name}(); a VecEnv takes seeds and options by seed() and set_options()."
+            f"Use the vector env's own {name}(); a VecEnv also has seed() and set_options()."
         )
 
 

@@ -145,6 +145,8 @@ def replay(
         machine.reset_env(episode.seed, options, entry.trial if entry.reset_failed else None)
     except Exception as error:
         raise Diverged(episode.episode_id, 0, f"the env raised {describe(error)}") from error
+    if entry.reset_failed and not log.endings:
+        raise Diverged(episode.episode_id, 0, "the recorded fault did not happen")
     yield
     for step, action in enumerate(_sendable(episode.sent_actions()), start=1):
         if log.endings:
