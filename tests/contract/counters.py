@@ -28,6 +28,7 @@ class Script:
     truncates: int | None = None
     succeeds: int | None = None
     blows_up: int | None = None
+    blows_up_in: str = "qvel"
     raises: tuple[int, type[BaseException]] | None = None
     returns: tuple[int, object] | None = None  # a function of what the step would have returned
     reset: object = None  # an exception's type to raise, or an observation to give
@@ -159,7 +160,7 @@ class CountingRobot(Robot):
 
     def control(self, data, actions):
         data.count = data.count + 1
-        data.qvel[self._at(data, stage.script.blows_up)] = 1e11
+        getattr(data, stage.script.blows_up_in)[self._at(data, stage.script.blows_up)] = 1e20
 
     def judge(self, data, actions):
         script = stage.script

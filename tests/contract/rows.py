@@ -226,6 +226,17 @@ FAULTS = [
             **NOT_IN_V1,
         },
     ),
+    *(
+        Row(
+            f"MuJoCo blows up in its {name}",
+            Script(blows_up=2, blows_up_in=name),
+            [GO, GO],
+            [ONE, UNMOVED],
+            [Stored("simulator_fault", 1, unapplied=GO)],
+            needs="no_autoreset -foreign",
+        )
+        for name in ("qpos", "qfrc_applied")
+    ),
     failed_trial("a trial's reset raises", ZeroDivisionError),
     failed_trial("a trial's reset returns a misfit", np.zeros(5), "python"),
     Row(
@@ -267,7 +278,7 @@ def refusal(name, bad, good=GO, script=ENDS, used=({}, {}), **others):
 PICKY = replace(ENDS, refuses_negatives=True)
 REFUSALS = [
     refusal("an action has a NaN", push(np.nan)),
-    refusal("an action is infinite", push(np.inf)),
+    refusal("an action is infinite", push(-np.inf)),
     refusal("an action has another shape", GO[:6]),
     refusal("an action is None", None),
     refusal("a choice is out of range", 3, 1, actions="discrete"),
@@ -275,8 +286,8 @@ REFUSALS = [
     refusal(
         "an action is out of a scenario's bounds",
         push(1.5),
-        bounds=EFFORT,
-        used=({"effort": 0.25}, {"effort": 0.75}),
+        bounds={"max_steps": 3},
+        used=({"steps": 1}, {"steps": 3}),
     ),
     Row("an action is out of its Box", ENDS, [GO, push(1.5), GO], [ONE, TWO, TERMINATES], [TERMINATED]),
     refusal("the env refuses an action", BACK, script=PICKY, needs="python -foreign"),

@@ -69,9 +69,8 @@ def interrupted_at_line(number, work):
     previous = sys.gettrace()
     sys.settrace(trace)
     try:
-        work()
-    except KeyboardInterrupt:
-        return True
+        with contextlib.suppress(KeyboardInterrupt):
+            work()
     finally:
         sys.settrace(previous)
     return next(lines) > number
@@ -189,7 +188,7 @@ def test_an_evaluation_that_is_interrupted_again_and_again_ends_as_one_that_is_n
 
 
 # The steps that come before the call that is interrupted.
-CALLS = {"reset": 2, "step": 2, "last step": LENGTH - 1}
+CALLS = {"reset": 2, "step": 2, "last step": LENGTH - 1, "step that is interrupted twice": 2}
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -210,7 +209,10 @@ def test_an_interrupt_at_every_line(name, bounds, call, scenario_for):
         caller.reset()
         for _ in range(CALLS[call]):
             caller.step()
-        if not interrupted_at_line(line, caller.reset if call == "reset" else caller.step):
+        stage.script.raises = (3, KeyboardInterrupt) if "twice" in call else None
+        landed = interrupted_at_line(line, caller.reset if call == "reset" else caller.step)
+        stage.script.raises = None
+        if not landed:
             break
         caller.go_on()
     assert line > 5

@@ -4,7 +4,7 @@ import pytest
 
 import raes_gym
 from tests.contract.counters import Script, stage
-from tests.contract.interfaces import RUN, ScriptedPolicy, having, name_of
+from tests.contract.interfaces import RUN, Archetype, ScriptedPolicy, having, name_of
 from tests.contract.rows import GO
 
 
@@ -36,3 +36,12 @@ def test_a_trial_that_faults_at_its_first_step_has_a_surface(interface, scenario
     episode = raes_gym.open_run(RUN).episodes[0]
     assert (episode.ending, episode.steps) == ("simulator_fault", 0)
     assert episode.decision_surface(0).participant_view.decision_epoch == 0
+
+
+@pytest.mark.parametrize("engine", ["python", "batch"])
+def test_the_runner_stops_a_batched_policy_at_its_first_success(engine, scenario_for):
+    stage.set(Script(terminates=3, succeeds=2))
+    runner = Archetype("archetype.batched", engine, batched=True)
+    assert runner.play(runner.setting(scenario_for), [GO] * 3).raised is None
+    [episode] = raes_gym.open_run(RUN).episodes
+    assert (episode.ending, episode.steps, episode.success) == ("truncated", 2, True)
