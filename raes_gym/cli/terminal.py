@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.wording import one_line
 
 if TYPE_CHECKING:
     from raes_gym.envs.source import EnvName
@@ -73,8 +74,7 @@ def ranges_of(options: list[str] | None) -> dict[str, tuple[float, float]]:
 
 def say(text: object, *, error: bool = False) -> None:
     """Text from users and runs stays text: what a terminal would obey is spelled out."""
-    shown = (c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
-    print("".join(shown), file=sys.stderr if error else sys.stdout)
+    print("\n".join(map(one_line, str(text).split("\n"))), file=sys.stderr if error else sys.stdout)
 
 
 def say_json(data: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from raes_gym.core.errors import InputError
-from raes_gym.core.wording import counted
+from raes_gym.core.wording import counted, one_line
 from raes_gym.results.difference import FirstDifference, first_difference, task_differences
 from raes_gym.results.intervals import (
     CONFIDENCE,
@@ -17,7 +17,7 @@ from raes_gym.results.intervals import (
     difference_of_means,
     mean_and_iqm,
 )
-from raes_gym.results.phrases import aligned, estimate_text, one_line, percent
+from raes_gym.results.phrases import aligned, estimate_text, percent
 from raes_gym.results.scores import SUCCESS, Ranges, normalised, task_scores
 from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summarise
 from raes_gym.results.table import TaskTable, task_tables

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from raes_gym.core.wording import one_line
 from raes_gym.results.intervals import Estimate
 
 
@@ -38,11 +39,6 @@ def estimate_text(estimate: Estimate, *, rate: bool = False) -> str:
 
 def brief(text: str, most: int = 300) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
-
-
-def one_line(text: str) -> str:
-    """A name cannot start a line of its own, and so pass for a result."""
-    return text.replace("\n", "\\n")
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> list[str]:

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from raes_gym.core.endings import Ending
 from raes_gym.core.errors import DamagedRun
-from raes_gym.core.wording import counted, listed
+from raes_gym.core.wording import counted, listed, one_line
 from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, mean_and_iqm, wilson
-from raes_gym.results.phrases import aligned, brief, estimate_text, number, one_line, percent
+from raes_gym.results.phrases import aligned, brief, estimate_text, number, percent
 from raes_gym.results.scores import (
     Aggregate,
     CurvePoint,

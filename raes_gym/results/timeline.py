@@ -12,10 +12,10 @@ import numpy as np
 from raes_gym.core.batches import dig
 from raes_gym.core.errors import NotStored
 from raes_gym.core.facts import Turn
-from raes_gym.core.wording import counted
+from raes_gym.core.wording import counted, one_line
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
-from raes_gym.results.phrases import aligned, brief, number, one_line
+from raes_gym.results.phrases import aligned, brief, number
 from raes_gym.scenarios.key_paths import CONTRACT_PREFIX, locate, span_of
 
 if TYPE_CHECKING:
