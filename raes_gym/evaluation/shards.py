@@ -7,7 +7,7 @@ a result means finished, a start marker alone means unknown, and neither means t
 import copy
 import dataclasses
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from raes_gym.runs.provenance import Provenance, now
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
+from raes_gym.runs.tags import checked_tags
 from raes_gym.runs.writer import PartWriter, file_name
 
 
@@ -44,10 +45,15 @@ class Attempt(NamedTuple):
 
 
 def accept(
-    store: Store, request: Request, unpinned: str | None = None, *, resume: bool = False
+    store: Store,
+    request: Request,
+    unpinned: str | None = None,
+    *,
+    resume: bool = False,
+    tags: Mapping[str, Any] | None = None,
 ) -> AcceptedRun:
     """Create the run, or join the same request. `unpinned` names what the request cannot identify."""
-    accepted = propose(store, request, unpinned, resume=resume)
+    accepted = propose(store, request, unpinned, resume=resume, tags=tags)
     establish(accepted)
     return accepted
 
@@ -58,10 +64,17 @@ def establish(accepted: AcceptedRun) -> None:
         raise InputError(f"Another command has just begun a run in {accepted.store}. Choose a new directory.")
 
 
-def propose(store: Store, request: Request, unpinned: str | None, *, resume: bool) -> AcceptedRun:
+def propose(
+    store: Store,
+    request: Request,
+    unpinned: str | None,
+    *,
+    resume: bool,
+    tags: Mapping[str, Any] | None = None,
+) -> AcceptedRun:
     """The half of `accept` that only reads, so that a launch that fails leaves nothing behind."""
     documents.refuse_other_content(store)
-    wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None)
+    wanted = RunFile(request=request, nonce=uuid.uuid4().hex if unpinned else None, tags=checked_tags(tags))
     found = documents.load(store, RUN_KEY, RunFile) or wanted
     if found.request is None:
         raise InputError(f"{store} holds a recording. Give the evaluation a directory of its own.")
@@ -70,6 +83,12 @@ def propose(store: Store, request: Request, unpinned: str | None, *, resume: boo
         raise InputError(
             f"{store} holds another request: {'; '.join(differences[:5])}. "
             "Repeat that request, or choose a new directory."
+        )
+    if wanted.tags not in (None, found.tags):  # nothing stored is ever changed, so the new ones would be lost
+        differences = list(_differences(found.tags or {}, wanted.tags, "tags"))
+        raise InputError(
+            f"{store} holds this request with other tags: {'; '.join(differences[:5])}. "
+            "Repeat those tags, give none, or choose a new directory."
         )
     vouched = found.nonce != wanted.nonce
     if vouched and not resume:

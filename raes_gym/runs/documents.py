@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
@@ -13,6 +14,7 @@ from raes_gym.episodes.task import Task
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request
 from raes_gym.runs.store import Store
+from raes_gym.runs.tags import Tags, checked_tags
 
 FORMAT_VERSION = 2
 RUN_KEY = "run.json"
@@ -31,6 +33,15 @@ class RunFile(Model):
     version: int = FORMAT_VERSION
     request: Request | None = None
     nonce: str | None = None  # tells apart two commands whose policy or env the request cannot pin
+    tags: Tags | None = None  # an evaluation's
+
+
+class Share(Model):
+    """A writer's place in a vector env whose slots are spread over several processes."""
+
+    first_slot: int
+    all_slots: int
+    writer: int | None = None  # the number of the first share's writer; None for that one
 
 
 class Header(Model):
@@ -40,10 +51,26 @@ class Header(Model):
     keep: Keep
     provenance: Provenance
     version: int | None = None  # of this part's format; None for 1. A later writer may join an older run.
+    tags: Tags | None = None  # a recording's
+    share: Share | None = None
 
     @classmethod
-    def of(cls, task: Task, keep: Keep, provenance: Provenance) -> "Header":
-        return cls(task=task, keep=keep, provenance=provenance, version=FORMAT_VERSION)
+    def of(
+        cls,
+        task: Task,
+        keep: Keep,
+        provenance: Provenance,
+        tags: Mapping[str, Any] | None = None,
+        share: Share | None = None,
+    ) -> "Header":
+        return cls(
+            task=task,
+            keep=keep,
+            provenance=provenance,
+            version=FORMAT_VERSION,
+            tags=checked_tags(tags),
+            share=share,
+        )
 
 
 class StoredFile(Model):
