@@ -1,0 +1,1 @@
+"""Studies: several algorithms, each trained several times, on several tasks. And leaderboards."""
