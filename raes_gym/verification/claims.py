@@ -1,37 +1,22 @@
 """`verify`: three claims about a run, reported apart."""
 
-import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from enum import StrEnum
 from typing import Any
 
 from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
 from raes_gym.core.progress import progress
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.core.wording import counted
+from raes_gym.core.wording import counted, one_line
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.reader import StoredRun
+from raes_gym.verification.claim import MOST_PROBLEMS, Claim, Status, claim_of
 from raes_gym.verification.integrity import integrity_problems
 from raes_gym.verification.replay import Replayer
 
-MOST_PROBLEMS = 20
-
-
-class Status(StrEnum):
-    PASSED = "passed"
-    FAILED = "failed"
-    NOT_CHECKED = "not checked"
-
-
-@dataclass(frozen=True)
-class Claim:
-    status: Status
-    reason: str
-    problems: tuple[str, ...] = ()  # the first few, each with its place
-    asked: bool = True
+__all__ = ["Claim", "Status", "Verification", "verify"]
 
 
 @dataclass(frozen=True)
@@ -64,7 +49,7 @@ class Verification:
             lines.append(f"{name:<12} {claim.status:<12} {claim.reason}")
             lines += [f"  {problem}" for problem in claim.problems]
         lines += [f"unsealed     {reason}" for reason in self.unsealed[:MOST_PROBLEMS]]
-        return "\n".join(lines)
+        return "\n".join(map(one_line, lines))
 
     __repr__ = __str__  # what a notebook shows
 
@@ -74,7 +59,7 @@ def verify(
 ) -> Verification:
     replay = replay or env is not None
     with progress("Checking integrity"):
-        integrity = _claim(integrity_problems(run), lambda: _integrity_reason(run))
+        integrity = claim_of(integrity_problems(run), lambda: _integrity_reason(run))
     unasked = Claim(Status.NOT_CHECKED, "not asked for; add --replay, or replay=True", asked=False)
     if integrity.status is Status.FAILED:
         damaged = Claim(Status.NOT_CHECKED, "the run is damaged")
@@ -86,14 +71,6 @@ def verify(
     with progress("Checking conformance"):
         conformance = _conformance(run, full)
     return Verification(integrity, conformance, replayed, tuple(run.unsealed), run.digest)
-
-
-def _claim(problems: Iterable[str], reason: Callable[[], str]) -> Claim:
-    found = tuple(itertools.islice(problems, MOST_PROBLEMS))
-    if not found:
-        return Claim(Status.PASSED, reason())
-    or_more = " or more" if len(found) == MOST_PROBLEMS else ""
-    return Claim(Status.FAILED, counted(len(found), "problem") + or_more, found)
 
 
 def _integrity_reason(run: StoredRun) -> str:
@@ -112,7 +89,7 @@ def _conformance(run: StoredRun, full: bool) -> Claim:
         except (RaesGymError, *MALFORMED) as error:  # intact files can still hold nonsense
             yield f"RAES records cannot be derived: {error}"
 
-    return _claim(
+    return claim_of(
         problems(),
         lambda: (
             f"{counted(coverage.lifecycles, 'lifecycle')}; histories and surfaces of "
@@ -143,7 +120,7 @@ def _replay(run: StoredRun, env: Env | EnvName | None, advance: Callable[[int], 
                         yield str(error)
                     advance(1)
 
-    claim = _claim(
+    claim = claim_of(
         problems(),
         lambda: f"{counted(done['episode'], 'episode')}, {counted(done['step'], 'step')}, bit for bit",
     )
