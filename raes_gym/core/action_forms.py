@@ -5,6 +5,7 @@ A form is a name such as "int", "numpy.int64", "ndarray.float32" or "torch.float
 "list", "tuple" or "dict" and the forms inside. The empty name leaves a value as it is stored.
 """
 
+import contextlib
 import functools
 import importlib
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.batches import ARRAY_SPACES, Space, as_array, dig, leaves, map_leaves, pick
-from raes_gym.core.space_json import array_from_json, canonical_json
+from raes_gym.core.space_json import MALFORMED, array_from_json, canonical_json
 
 Form: TypeAlias = str | tuple[Any, ...]
 
@@ -104,15 +105,36 @@ def _numeric_dtype(name: str) -> np.dtype[Any]:
     return array_from_json([], name).dtype
 
 
-def conventional(space: Space, actions: Any) -> Any:
-    """Checked actions, single or batched, as any Gymnasium env takes them: arrays, and integers to choose."""
-    if (
-        type(actions) is np.ndarray
-        and actions.ndim
-        and (actions.dtype.kind == "i" or type(space) is spaces.Box)
-    ):
+def array_form(space: Space, observation: Any) -> str | None:
+    """The form of an observation's first array that is not NumPy's."""
+    with contextlib.suppress(*MALFORMED):  # the codec will say what is wrong
+        for path, _ in leaves(space):
+            if array_library(value := dig(observation, path)):
+                return str(form_of(value))
+    return None
+
+
+def conventional(space: Space, actions: Any, like: str | None = None) -> Any:
+    """Checked actions, single or batched, as any Gymnasium env takes them: arrays, and integers to choose.
+
+    An env whose observations have the `array_form` `like` gets arrays of that library, on that device.
+    """
+    if like:
+        return map_leaves(functools.partial(_leaf_like, like), space, actions)
+    is_batch_or_box = type(actions) is np.ndarray and actions.ndim
+    if is_batch_or_box and (actions.dtype.kind == "i" or type(space) is spaces.Box):
         return actions
     return map_leaves(_conventional_leaf, space, actions)
+
+
+def _leaf_like(like: str, space: Space, value: Any) -> Any:
+    if array_library(value):
+        return value
+    value = _conventional_leaf(space, value)
+    if not isinstance(value, np.ndarray):
+        return value
+    library, device = like.partition(".")[0], like.partition("@")[2]
+    return in_form(f"{library}.{value.dtype.name}@{device}", value.copy())
 
 
 def _conventional_leaf(space: Space, value: Any) -> Any:

@@ -1,14 +1,38 @@
-"""Env arguments, reset options, generator states and infos as JSON. Nothing is ever pickled."""
+"""Arrays, env arguments, reset options, generator states and infos as JSON. Nothing is ever pickled."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from raes_gym.core.space_json import array_from_json, array_to_json, canonical_json
+from raes_gym.core.batches import as_array
 
 _TAG = "$type"
+
+
+def canonical_json(value: Any) -> str:
+    """The one spelling of a JSON value that is stored or hashed."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def array_to_json(array: NDArray[Any]) -> Any:
+    """Nested lists. JSON has no NaN or infinity, so these become "nan", "inf" and "-inf"."""
+    if array.dtype.kind != "f" or np.isfinite(array).all():
+        return array.tolist()
+    return np.where(np.isfinite(array), array.astype(object), array.astype(str).astype(object)).tolist()
+
+
+def array_from_json(data: Any, dtype: Any) -> NDArray[Any]:
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "fiub":
+        raise ValueError(f"{dtype} is not a numeric dtype")
+    parsed = np.array(data, dtype=object)
+    array = parsed.astype(dtype)
+    if dtype.kind != "f" and not (array == parsed).all():
+        raise ValueError(f"the values are not whole numbers of type {dtype}")
+    return array
 
 
 def argument_to_json(value: Any) -> Any:
@@ -51,15 +75,23 @@ def argument_from_json(data: Any) -> Any:
     return data
 
 
+def generator_state(generator: Any) -> Mapping[str, Any] | None:
+    """The state of an env's `np_random`, or None if that is not one of NumPy's generators."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else None
+
+
 def generator_to_text(state: Mapping[str, Any]) -> str:
     """A `bit_generator.state`. Gymnasium's own generator gets a short form, as one is noted at each reset."""
-    if state["bit_generator"] == "PCG64":
+    if state["bit_generator"] == "PCG64" and "has_gauss" not in state:
         words = state["state"]
         return f"PCG64 {words['state']:x} {words['inc']:x} {state['has_uint32']:x} {state['uinteger']:x}"
     return canonical_json(argument_to_json(state))
 
 
-def generator_from_text(text: str) -> np.random.Generator:
+def generator_from_text(text: str) -> Any:
+    """A `Generator`, or the `RandomState` of an env that had one."""
     if text.startswith("PCG64 "):
         word, increment, has_uint32, uinteger = (int(part, 16) for part in text.split()[1:])
         words = {"state": word, "inc": increment}
@@ -68,6 +100,10 @@ def generator_from_text(text: str) -> np.random.Generator:
         state = argument_from_json(json.loads(text))
     kinds = (np.random.PCG64, np.random.PCG64DXSM, np.random.MT19937, np.random.Philox, np.random.SFC64)
     bit_generator: Any = {kind.__name__: kind for kind in kinds}[str(state["bit_generator"])](0)
+    if "has_gauss" in state:
+        legacy = np.random.RandomState(bit_generator)
+        legacy.set_state(state)
+        return legacy
     bit_generator.state = state
     return np.random.Generator(bit_generator)
 
@@ -85,4 +121,6 @@ def info_to_json(value: Any, depth: int = 16) -> Any:
             return [info_to_json(item, depth - 1) for item in value]
         case np.ndarray():
             return info_to_json(value.tolist(), depth - 1) if depth else None
+        case _ if hasattr(value, "__dlpack__"):
+            return info_to_json(as_array(value), depth)
     return f"<{type(value).__name__}>"

@@ -143,11 +143,25 @@ def blank_value(space: Space) -> Any:
     def blank_leaf(leaf: Any) -> Any:
         if isinstance(leaf, ARRAY_SPACES):
             return np.zeros(leaf.shape or (), leaf.dtype) + getattr(leaf, "start", 0)
-        leaf = copy.deepcopy(leaf)
-        leaf.seed(0)
-        return leaf.sample()
+        try:
+            leaf = copy.deepcopy(leaf)
+            leaf.seed(0)
+            return leaf.sample()
+        except NotImplementedError:  # a space of the env's own
+            return None
 
     return map_leaves(blank_leaf, space)
+
+
+def unknown_value(space: Space) -> Any:
+    """`blank_value`, with NaN wherever the space can hold that."""
+
+    def unknown_leaf(leaf: Space, value: Any) -> Any:
+        return (
+            np.full_like(value, np.nan) if isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f" else value
+        )
+
+    return map_leaves(unknown_leaf, space, blank_value(space))
 
 
 def blank(space: Space, count: int) -> Any:

@@ -12,9 +12,14 @@ from pathlib import Path
 
 from gymnasium.error import ResetNeeded
 
+from raes_gym.core.wording import paragraph
+
 
 class RaesGymError(Exception):
     """Base of all raes_gym errors."""
+
+    def __str__(self) -> str:
+        return paragraph(super().__str__())  # it may quote a run, an env or a participant
 
 
 class InputError(RaesGymError, ValueError):
@@ -59,6 +64,10 @@ class Diverged(RaesGymError):
     def __init__(self, episode_id: str, step: int | None, what: str) -> None:
         place = {None: "", 0: " at reset"}.get(step, f" at step {step}")
         super().__init__(f"episode {episode_id} differs{place}: {what}.")
+        self._arguments = episode_id, step, what
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), self._arguments
 
 
 class NoVideo(RaesGymError):

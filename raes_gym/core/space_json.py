@@ -1,6 +1,5 @@
 """Gymnasium spaces and their values as strict JSON, without losing a bit."""
 
-import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,36 +8,33 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import create_empty_array
-from numpy.typing import NDArray
 
-from raes_gym.core.batches import Space, stack, unstack
+from raes_gym.core.argument_json import argument_from_json, argument_to_json
+from raes_gym.core.argument_json import array_from_json as array_from_json
+from raes_gym.core.argument_json import array_to_json as array_to_json
+from raes_gym.core.argument_json import canonical_json as canonical_json
+from raes_gym.core.batches import Space, as_array, blank_value, stack, unstack
 from raes_gym.core.errors import DamagedRun, InputError, RaesGymError
 
 # A description is read from files and replies, and building a Box allocates its bounds.
 MAX_ELEMENTS = 2**26
 
 
-def canonical_json(value: Any) -> str:
-    """The one spelling of a JSON value that is stored or hashed."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+class CustomSpace(spaces.Space[Any]):
+    """Stands for a space of an env's own, of which a run keeps the name. Its values are plain data."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
 
-def array_to_json(array: NDArray[Any]) -> Any:
-    """Nested lists. JSON has no NaN or infinity, so these become "nan", "inf" and "-inf"."""
-    if array.dtype.kind != "f" or np.isfinite(array).all():
-        return array.tolist()
-    return np.where(np.isfinite(array), array.astype(object), array.astype(str).astype(object)).tolist()
+    def contains(self, x: Any) -> bool:
+        return True
 
+    def __repr__(self) -> str:
+        return f"CustomSpace({self.name!r})"
 
-def array_from_json(data: Any, dtype: Any) -> NDArray[Any]:
-    dtype = np.dtype(dtype)
-    if dtype.kind not in "fiub":
-        raise ValueError(f"{dtype} is not a numeric dtype")
-    parsed = np.array(data, dtype=object)
-    array = parsed.astype(dtype)
-    if dtype.kind != "f" and not (array == parsed).all():
-        raise ValueError(f"the values are not whole numbers of type {dtype}")
-    return array
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CustomSpace) and other.name == self.name
 
 
 def value_to_json(space: Space, value: Any, *, cast: bool = False) -> Any:
@@ -53,11 +49,11 @@ def value_to_json(space: Space, value: Any, *, cast: bool = False) -> Any:
 
     match space:
         case spaces.Box():
-            array = np.asarray(value, space.dtype if cast else None)
+            array = np.asarray(as_array(value), space.dtype if cast else None)
             values = array_to_json(array)
             return values if array.dtype == space.dtype else {"dtype": array.dtype.name, "values": values}
         case spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
-            return np.asarray(value).astype(np.int64).tolist()
+            return as_array(value).astype(np.int64).tolist()
         case spaces.Text():
             return str(value)
         case spaces.Dict():
@@ -77,7 +73,7 @@ def value_to_json(space: Space, value: Any, *, cast: bool = False) -> Any:
             return {"nodes": nodes, "edges": edges, "edge_links": links}
         case spaces.OneOf():
             return [int(value[0]), value_to_json(space.spaces[int(value[0])], value[1], cast=cast)]
-    raise unsupported(space)
+    return argument_to_json(value)
 
 
 def value_from_json(space: Space, data: Any) -> Any:
@@ -106,7 +102,7 @@ def value_from_json(space: Space, data: Any) -> Any:
             )
         case spaces.OneOf():
             return np.int64(data[0]), value_from_json(space.spaces[data[0]], data[1])
-    raise unsupported(space)
+    return argument_from_json(data)
 
 
 # What a value, or its JSON, raises when it does not have its space's form.
@@ -170,7 +166,16 @@ def space_to_json(space: Space) -> dict[str, Any]:
         case spaces.Graph():
             edges = None if space.edge_space is None else space_to_json(space.edge_space)
             return {"type": "Graph", "nodes": space_to_json(space.node_space), "edges": edges}
-    raise unsupported(space)
+        case CustomSpace():
+            return {"type": "Custom", "name": space.name}
+    try:
+        argument_to_json(blank_value(space))
+    except TypeError as error:
+        raise InputError(
+            f"Cannot record values of {type(space).__name__}: {error}. Convert them to text, numbers, arrays, "
+            "lists or dicts first, with gymnasium.wrappers.TransformObservation or TransformAction."
+        ) from None
+    return {"type": "Custom", "name": type(space).__name__}
 
 
 def space_from_json(description: dict[str, Any]) -> Space:
@@ -208,14 +213,9 @@ def space_from_json(description: dict[str, Any]) -> Space:
                 return spaces.Sequence(build(data["space"]), stack=data["stack"])
             case "Graph":
                 return spaces.Graph(build(data["nodes"]), data["edges"] and build(data["edges"]))
+            case "Custom":
+                return CustomSpace(str(data["name"]))
         raise ValueError(f"unknown kind of space {data['type']!r}")
 
     space: Space = build(description)
     return space
-
-
-def unsupported(space: Space) -> InputError:
-    return InputError(
-        f"Cannot record values of {type(space).__name__}, which is not one of Gymnasium's own spaces. "
-        "Convert them first, with gymnasium.wrappers.TransformObservation or TransformAction."
-    )

@@ -16,6 +16,7 @@ UNSTORABLE = "unstorable"  # reset options that have no JSON form
 RESET_RAISED = "reset() raised "  # starts the detail of a trial that never began
 
 ACTION_FORM = "action_form"  # a kind of note: the form of the actions up to its step
+ORIGIN = "origin"  # a kind of note: how an episode began that was stored in part before it ended
 
 
 class Note(NamedTuple):
@@ -54,6 +55,10 @@ class Entry(NamedTuple):
     action_form: str | None = None  # JSON: that of its last actions. Notes give any earlier one.
     changed: str | None = None  # the calls, such as "set_attr(gravity)", that may have changed its env
     any_success: bool | None = None  # whether any step reported success
+    ended_in_call: int | None = None  # of a vector env's `reset` and `step`: orders its processes' episodes
+    decision_seconds: float | None = None  # in an evaluation: the wall time of all its policy's decisions
+    longest_decision_seconds: float | None = None
+    last_observation_unknown: bool | None = None  # the env had reset already, so its last row is a blank
 
     @property
     def episode_id(self) -> str:

@@ -16,6 +16,7 @@ from raes_gym.core.endings import Ending, Outcome, terminal_reason_of
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.core.space_json import reading, value_from_json
+from raes_gym.core.wording import one_line
 from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.entry import ACTION_FORM, LONG_SEED, Entry, Note
 from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS, Task
@@ -214,7 +215,8 @@ class Episode:
         return episode_in_memory, (self.task, self.entry, rows, self.lineage[:-1], list(self._notes()))
 
     def __repr__(self) -> str:
-        return f"<Episode {self.episode_id}: {self.steps} steps, return {self.total_reward:g}, {self.ending}>"
+        name = one_line(self.episode_id)
+        return f"<Episode {name}: {self.steps} steps, return {self.total_reward:g}, {self.ending}>"
 
 
 def episode_in_memory(

@@ -1,6 +1,8 @@
 """The recorder: the machine appends to a log, which is sorted, hashed and handed on in blocks."""
 
 import contextlib
+import json
+import math
 import os
 import queue
 import threading
@@ -14,11 +16,11 @@ from numpy.typing import NDArray
 from raes_gym.core.action_forms import form_to_text
 from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Outcome
 from raes_gym.core.errors import InputError
-from raes_gym.core.interrupts import in_background, uninterrupted
+from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digest
-from raes_gym.episodes.entry import Entry, Note, origin_columns
+from raes_gym.episodes.entry import ORIGIN, Entry, Note, origin_columns
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 BLOCK_BYTES = 2**21
@@ -31,10 +33,8 @@ _ROWS_PER_BLOCK = 1024  # unless rows are wide: a flush costs a millisecond, how
 LoggedRows: TypeAlias = tuple[bytes, bytes, bytes, bytes, Texts]
 # How an episode began: its number, slot, trial, options as text, seed and `GeneratorState`.
 Origin: TypeAlias = tuple[int, int, int | None, str | None, int | None, Any]
-# Its origin, `Outcome`, budget use, wall time, action `Form`, `Entry.changed` and `Entry.any_success`.
-LoggedEnding: TypeAlias = tuple[
-    Origin, Outcome, Mapping[str, float] | None, float, Any, str | None, bool | None
-]
+# Its origin, outcome, budget use, wall time, action `Form`, and the columns of its entry from `changed` on.
+LoggedEnding: TypeAlias = tuple[Origin, Outcome, Mapping[str, float] | None, float, Any, tuple[Any, ...]]
 
 
 class Flushed(NamedTuple):
@@ -57,6 +57,8 @@ class Log:
         self.rows: list[LoggedRows] = []
         self.notes: list[Note] = []
         self.endings: list[LoggedEnding] = []
+        self.origins: list[Origin] | None = None  # kept by a log that outlasts a kill
+        self.forms: Sequence[Any] = ()  # the machine's own list: the form of each slot's actions now
         self.size = 0  # roughly the bytes appended so far
         self.unseen_info_keys: set[str] = set()  # asked for, and perhaps misspelt
         self.closed = False
@@ -76,11 +78,19 @@ class Recorder(Log):
 
     `open_sinks` is called before the first episode, and also gives the name that starts each episode id.
     With `timely`, ended episodes are flushed within a second, even while the caller does other work.
+    The slots may be some of a vector env's `all_slots`, from `first_slot` on.
     No flush runs where Ctrl-C can reach it. A failure to write is raised by a later call, and all after it.
     """
 
     def __init__(
-        self, task: Task, slots: int, open_sinks: Callable[[], tuple[str, Sequence[Sink]]], *, timely: bool
+        self,
+        task: Task,
+        slots: int,
+        open_sinks: Callable[[], tuple[str, Sequence[Sink]]],
+        *,
+        timely: bool,
+        first_slot: int = 0,
+        all_slots: int | None = None,
     ) -> None:
         super().__init__()
         self.task = task
@@ -89,24 +99,28 @@ class Recorder(Log):
         self._name = ""
         self._sinks: Sequence[Sink] | None = None
         self._ended = [0] * slots  # the episodes of each slot that were flushed
+        self._first_slot, self._all_slots = first_slot, all_slots or slots
+        self._unended: dict[int, Origin] = {}  # by episode: those whose origin was noted
+        self._noted_forms: list[Any] = []
         self._hashers = {track: TrackHasher() for track in task.codecs}
         row_bytes = task.codecs[OBSERVATIONS].row.itemsize
         self._block_bytes = min(max(slots * _BYTES_PER_SLOT, _ROWS_PER_BLOCK * row_bytes), BLOCK_BYTES)
         self._flush_at = 0
         self._failure: BaseException | None = None
-        self._failure_raised = self._sealed = self._inherited = False
+        self._failure_raised = self._sealed = self._inherited = self._flush_asked = False
         self._timely = timely
         self._lock = threading.Lock()
         self._lock_holder: int | None = None
         self._closing: queue.SimpleQueue[None] = queue.SimpleQueue()
         if timely:
+            self.origins = []
             _timely.add(self)
 
     def throttle(self) -> None:
         if self.size < self._flush_at:
             return
-        if self._timely and self._flush_at and not self._lock.locked():
-            self._flush_at = self.size + self._block_bytes
+        if self._timely and self._flush_at and not (self._flush_asked or self._lock.locked()):
+            self._flush_at, self._flush_asked = self.size + self._block_bytes, True
             in_background(self._flush)  # hashing and writing free the GIL, as physics does
         else:
             self.flush()
@@ -117,7 +131,7 @@ class Recorder(Log):
                 "This env began to record in another process, which owns its files. "
                 "Create the env inside the process that steps it."
             )
-        if self._sinks is None or self.rows or self.endings or self._lock.locked():
+        if self._sinks is None or self.rows or self.endings or self.notes or self._lock.locked():
             uninterrupted(self._flush)
         self._raise_failure()
         self._flush_at = self.size + self._block_bytes
@@ -125,7 +139,9 @@ class Recorder(Log):
     def close(self) -> None:
         if self._inherited:
             return
-        self.closed = True
+        if not self.closed:  # nothing that another thread still appends is written
+            ends = [(each.append, None) for each in (self.endings, self.notes, self.rows)]
+            atomically([*ends, (setattr, self, "closed", True)])
         if self._lock_holder == threading.get_ident():  # a finalizer, which has cut into a flush
             in_background(self._seal)
             return
@@ -133,15 +149,20 @@ class Recorder(Log):
         if not self._failure_raised:
             self._raise_failure()
 
-    def place(self, slot: int, trial: int | None) -> tuple[str, int]:
-        """The lineage and sequence number of the slot's first episode whose ending was not flushed.
+    @property
+    def writer_number(self) -> int:
+        """In a recording that has begun: the number that its episode ids start with."""
+        return int(self._name.removeprefix("w"))
+
+    def place(self, slot: int, trial: int | None, later: int = 0) -> tuple[str, int]:
+        """The lineage and sequence number of the slot's first unflushed episode, or of one that much `later`.
 
         A trial is a lineage of its own. Neither name depends on when other slots' episodes end.
         """
         if trial is not None:
             return f"{self._name}-t{trial}", 0
-        earlier_lineages, number = divmod(self._ended[slot], LINEAGE_LENGTH)
-        return f"{self._name}-l{earlier_lineages * len(self._ended) + slot}", number
+        earlier_lineages, number = divmod(self._ended[slot] + later, LINEAGE_LENGTH)
+        return f"{self._name}-l{earlier_lineages * self._all_slots + self._first_slot + slot}", number
 
     def _keep_flushing(self) -> None:
         while not self.closed and self._failure is None:
@@ -153,7 +174,7 @@ class Recorder(Log):
 
     def _flush(self) -> None:
         with self._lock:
-            self._lock_holder = threading.get_ident()
+            self._lock_holder, self._flush_asked = threading.get_ident(), False
             try:
                 if self._sinks is None and not self.closed:
                     self._name, self._sinks = self._open_sinks()
@@ -181,6 +202,8 @@ class Recorder(Log):
             blocks = _blocks(self.task, rows)
             tracks = {name: Flushed(block, self._hashers[name].add(block)) for name, block in blocks.items()}
             entries = self._entries(endings)
+            if self.origins is not None:
+                notes += self._origin_notes(_drain(self.origins), entries)
             for sink in self._sinks or ():
                 sink.write(tracks, notes, entries)
         except BaseException as error:  # what was drained is lost, so nothing after it may be written
@@ -189,18 +212,45 @@ class Recorder(Log):
     def _entries(self, endings: list[LoggedEnding]) -> list[Entry]:
         layout, entries = self.task.layout, []
         observations, actions, *others = self._hashers.values()
-        for origin, outcome, used, ended_at, form, changed, any_success in endings:
+        for origin, outcome, used, ended_at, form, remarks in endings:
             episode, slot, trial, options, seed, generator = origin
             observed, _, _ = observations.finish(episode)
             acted, steps, total = actions.finish(episode)
             for hasher in others:
                 hasher.finish(episode)
             digest = episode_digest(layout, observed, acted, outcome.in_digest)
-            began = episode, slot, *self.place(slot, trial), trial, options, *origin_columns(seed, generator)
+            began = (
+                episode,
+                self._first_slot + slot,
+                *self.place(slot, trial),
+                trial,
+                options,
+                *origin_columns(seed, generator),
+            )
             ended = canonical_json(used) if used else None, ended_at, steps, total, observed, acted, digest
-            entries.append(Entry._make((*began, *outcome, *ended, form_to_text(form), changed, any_success)))
+            entries.append(Entry._make((*began, *outcome, *ended, form_to_text(form), *remarks)))
             self._ended[slot] += 1
         return entries
+
+    def _origin_notes(self, opened: list[Origin], entries: list[Entry]) -> list[Note]:
+        """What `seal` needs to end the episodes that a kill would cut. Of two notes, the later one holds."""
+        unended, forms, notes = self._unended, list(self.forms), []
+        unended.update((origin[0], origin) for origin in opened)
+        for entry in entries:
+            unended.pop(entry.episode, None)
+        first_due = opened[0][0] if opened else math.inf
+        if forms != self._noted_forms:
+            self._noted_forms, first_due = forms, 0
+        earlier: dict[int, int] = {}  # by slot: episodes whose ending came too late for this flush
+        for episode, slot, trial, options, seed, generator in unended.values():
+            earlier[slot] = later = earlier.get(slot, -1) + 1
+            if episode >= first_due:
+                values = self._first_slot + slot, *self.place(slot, trial, later), trial, options
+                values += *origin_columns(seed, generator), form_to_text(forms[slot])
+                notes.append(
+                    Note(episode, 0, ORIGIN, _to_json(dict(zip(_ORIGIN_FIELDS, values, strict=True))))
+                )
+        return notes
 
     def _raise_failure(self) -> None:
         if self._failure is not None:
@@ -208,6 +258,17 @@ class Recorder(Log):
             raise self._failure
 
 
+_ORIGIN_FIELDS = (
+    "slot",
+    "lineage",
+    "sequence_number",
+    "trial",
+    "options",
+    "seed",
+    "generator",
+    "action_form",
+)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _timely = weakref.WeakSet[Recorder]()
 
 
@@ -220,7 +281,10 @@ os.register_at_fork(after_in_child=_disown_after_fork)
 
 
 def _drain(items: list[Any]) -> list[Any]:
+    """What was appended since the last call, up to the None that closes a log."""
     taken = items[:]
+    if None in taken:
+        del taken[taken.index(None) :]
     del items[: len(taken)]
     return taken
 

@@ -61,11 +61,18 @@ class Task(Model):
     scenario: str  # SDL: authored, or implied by the spaces
     bounds: Bounds | None = None  # None for an implied scenario
     info_keys: list[str]
+    slot_recipes: dict[int, Recipe] | None = None  # of the slots whose env is not `env`
 
     @classmethod
     def of(
-        cls, simulator: SelfDescribing, scenario: Scenario | None = None, info_keys: Iterable[str] = ()
+        cls,
+        simulator: SelfDescribing,
+        scenario: Scenario | None = None,
+        info_keys: Iterable[str] = (),
+        first_slot: int = 0,
     ) -> "Task":
+        """`first_slot` is the place of the simulator's first slot in its vector env."""
+        others = getattr(simulator, "slot_recipes", {})
         observation_space, action_space = simulator.observation_space, simulator.action_space
         step_seconds = simulator.step_seconds
         keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
@@ -81,11 +88,15 @@ class Task(Model):
             scenario=scenario.text if scenario else implied_scenario(observation_space, action_space),
             bounds=Bounds.of(rules) if rules else None,
             info_keys=sorted({*keys, *(rules.info_keys if rules else ())}),
+            slot_recipes={first_slot + slot: recipe for slot, recipe in others.items()} or None,
         )
 
     @property
     def name(self) -> str:
         return self.bounds.name if self.bounds else self.env.name
+
+    def recipe_of(self, slot: int) -> Recipe:
+        return (self.slot_recipes or {}).get(slot, self.env)
 
     @cached_property
     def codecs(self) -> dict[str, Codec]:

@@ -4,18 +4,21 @@ import dataclasses
 import itertools
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any, get_args
 
+from raes_gym.core import termination
 from raes_gym.core.errors import InputError
 from raes_gym.episodes.recent import RecentEpisodes
 from raes_gym.episodes.recorder import Recorder, Sink
 from raes_gym.episodes.task import Task
 from raes_gym.runs import documents
-from raes_gym.runs.documents import EPISODES, HEADER, NOTES, SEAL, Header, RunFile, Seal, writer_key
+from raes_gym.runs.documents import EPISODES, HEADER, NOTES, SEAL, Header, RunFile, Seal, Share, writer_key
 from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import LocalStore, Location, Store, open_store
+from raes_gym.runs.tags import checked_tags
 from raes_gym.runs.writer import PartWriter, file_name, stored_tracks
 
 
@@ -25,10 +28,14 @@ class Destination:
 
     store: LocalStore
     keep: Keep
+    tags: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, record: Location | None, keep: Keep) -> "Destination | None":
+    def of(
+        cls, record: Location | None, keep: Keep, tags: Mapping[str, Any] | None = None
+    ) -> "Destination | None":
         check_keep(keep)
+        checked = checked_tags(tags)
         if record is None:
             return None
         if not isinstance(record, str | os.PathLike) or not os.fspath(record):
@@ -40,20 +47,30 @@ class Destination:
             )
         documents.refuse_other_content(store)
         _refuse_an_evaluation(store, documents.load(store, documents.RUN_KEY, RunFile))
-        return cls(store, keep)
+        termination.catch_signals()  # now, as the env may be reset on a thread that cannot
+        return cls(store, keep, checked)
 
     def recorder(
-        self, task: Task, engine: str, model: Any, slots: int, recent: RecentEpisodes | None = None
+        self,
+        task: Task,
+        engine: str,
+        model: Any,
+        slots: int,
+        recent: RecentEpisodes | None = None,
+        share: Share | None = None,
     ) -> Recorder:
         """A recorder that adds a writer to the run. `model` is the MuJoCo model, if there is one."""
 
         def open_sinks() -> tuple[str, list[Sink]]:
-            writer = RecordingWriter(self.store, Header.of(task, self.keep, Provenance.here(engine, model)))
+            header = Header.of(task, self.keep, Provenance.here(engine, model), self.tags, share)
+            writer = RecordingWriter(self.store, header)
             if recent:
                 recent.stored = writer.part_so_far
-            return f"w{writer.number}", [writer, recent] if recent else [writer]
+            number = writer.number if share is None or share.writer is None else share.writer
+            return f"w{number}", [writer, recent] if recent else [writer]
 
-        return Recorder(task, slots, open_sinks, timely=True)
+        first_slot, all_slots = (share.first_slot, share.all_slots) if share else (0, slots)
+        return Recorder(task, slots, open_sinks, timely=True, first_slot=first_slot, all_slots=all_slots)
 
 
 def check_keep(keep: object) -> None:

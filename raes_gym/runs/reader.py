@@ -2,11 +2,15 @@
 
 import bisect
 import functools
+import heapq
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import overload
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.space_json import MALFORMED
@@ -60,7 +64,19 @@ class StoredRun:
 
     @cached_property
     def parts(self) -> list[Part]:
-        return [open_part() for open_part in self.part_openers()]
+        """In order, with the shares of one vector env side by side."""
+        parts = [open_part() for open_part in self.part_openers()]
+        return parts if self.request else sorted(parts, key=_place_in_recording)
+
+    @property
+    def tags(self) -> dict[str, Any]:
+        """The user's own. Of a recording, those on which no two of its writers differ."""
+        if self.request or not self.parts:
+            return dict(self.file.tags or {})
+        given = [item for part in self.parts for item in (part.header.tags or {}).items()]
+        tags = dict(given)
+        disputed = {key for key, value in given if value != tags[key]}
+        return {key: value for key, value in tags.items() if key not in disputed}
 
     def part_openers(self) -> list[Callable[[], Part]]:
         """One for each part, so that a caller can go on after a damaged one."""
@@ -107,8 +123,9 @@ class StoredRun:
     @cached_property
     def digest(self) -> str:
         """The identity of the run's episodes. Writers race for their numbers, so their order is ignored."""
-        by_part = [_digests(part) for part in self.parts]
-        return run_digest(itertools.chain(*by_part) if self.request else sorted(map(run_digest, by_part)))
+        if self.request:
+            return run_digest(digest for part in self.parts for (digest,) in _columns(part, "digest"))
+        return run_digest(sorted(run_digest(_digests(shares)) for shares in self.episodes.by_writer))
 
     def load(self, key: str, kind: type[documents.Document]) -> documents.Document:
         document = documents.load(self.store, key, kind)
@@ -152,16 +169,52 @@ class StoredRun:
         return sorted({int(match[1]) for match in map(pattern.fullmatch, self.keys) if match})
 
 
-def _digests(part: Part) -> Iterator[str]:
+def _place_in_recording(part: Part) -> tuple[int, int]:
+    """The number in its episode ids, and its first slot."""
+    share, own = part.header.share, int(part.name.rpartition("/")[2])
+    if share is None:
+        return own, 0
+    return own if share.writer is None else share.writer, share.first_slot
+
+
+def _columns(part: Part, *names: str) -> Iterator[tuple[Any, ...]]:
     for batch in part.batches():
-        yield from batch["digest"].to_pylist()
+        yield from zip(*(batch[name].to_pylist() for name in names), strict=True)
+
+
+def _digests(shares: list[Part]) -> Iterator[str]:
+    rows = (_columns(part, "ended_in_call", "digest") for part in shares)
+    return (digest for _, digest in heapq.merge(*rows, key=lambda row: row[0] or 0))
 
 
 class Episodes(Sequence[Episode]):
-    """The episodes of a run, read as they are asked for."""
+    """The episodes of a run, read as they are asked for.
+
+    Where several processes shared a vector env, they stand in the order in which one would have ended them.
+    """
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self._parts = parts
+
+    @cached_property
+    def by_writer(self) -> list[list[Part]]:
+        """The parts, with the shares of one vector env together."""
+        if not any(part.header.share for part in self._parts):
+            return [[part] for part in self._parts]
+        groups = itertools.groupby(self._parts, lambda part: _place_in_recording(part)[0])
+        return [list(shares) for _, shares in groups]
+
+    @cached_property
+    def order(self) -> NDArray[np.intp] | None:
+        """Each episode's row among all parts' tables, one after another. None if that is its own index."""
+        if len(self.by_writer) == len(self._parts):
+            return None
+        orders, start = [], 0
+        for shares in self.by_writer:
+            calls = [part.table["ended_in_call"].fill_null(0).to_numpy() for part in shares]
+            orders.append(start + np.concatenate(calls).argsort(kind="stable"))
+            start += len(orders[-1])
+        return np.concatenate(orders)
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -171,8 +224,9 @@ class Episodes(Sequence[Episode]):
         return self._starts[-1]
 
     def __iter__(self) -> Iterator[Episode]:
-        for part in self._parts:
-            yield from map(part.episode, part.entries())
+        for shares in self.by_writer:
+            episodes = (map(part.episode, part.entries()) for part in shares)
+            yield from heapq.merge(*episodes, key=lambda episode: episode.entry.ended_in_call or 0)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -188,7 +242,7 @@ class Episodes(Sequence[Episode]):
         """The part that holds an episode, and its row in that part's table."""
         if not -len(self) <= index < len(self):
             raise IndexError(f"The run has {len(self)} episodes, so there is no episode {index}.")
-        index %= len(self)
+        index = index % len(self) if self.order is None else int(self.order[index])
         number = bisect.bisect_right(self._starts, index) - 1
         return self._parts[number], index - self._starts[number]
 

@@ -6,7 +6,19 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
-from raes_gym.core.batches import Indices, as_array, batch_length, blank, in_arrays, put, stack, take
+from raes_gym.core.argument_json import generator_state
+from raes_gym.core.batches import (
+    Indices,
+    as_array,
+    batch_length,
+    blank,
+    in_arrays,
+    pick,
+    put,
+    stack,
+    take,
+    unknown_value,
+)
 from raes_gym.core.endings import SUCCESS_KEYS
 from raes_gym.core.errors import InputError
 from raes_gym.core.infos import Infos, info_of_row
@@ -32,7 +44,9 @@ class ForeignSimulator:
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
         self.autoreset_mode = _autoreset_mode(envs)
         self.shows_seeds = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self.recipe, self.step_seconds = _described(envs)
+        recipes, self.step_seconds = _described(envs)
+        self.recipe = recipes[0]
+        self.slot_recipes = {slot: recipe for slot, recipe in enumerate(recipes) if recipe != self.recipe}
         self.has_masks = False  # callers reach the env's own, untouched
         self.info_keys = list(SUCCESS_KEYS)  # the only values of infos that it hands on
         self.returned: Any = None
@@ -67,7 +81,8 @@ class ForeignSimulator:
             rewards, terminated, truncated = rewards[slots], terminated[slots], truncated[slots]
             observations = self._take(observations, slots)
         elif self.autoreset_mode is AutoresetMode.SAME_STEP and (ended := terminated | truncated).any():
-            observations, noted = self._last_rows(observations, infos, ended)
+            observations, noted, is_known = self._last_rows(observations, infos, ended)
+            return StepResult(observations, rewards, terminated, truncated, noted, {}, not is_known)
         return StepResult(observations, rewards, terminated, truncated, noted, {})
 
     def get_attr(self, name: str, slots: Sequence[int]) -> list[Any]:
@@ -105,25 +120,33 @@ class ForeignSimulator:
             return {}
         return [info_of_row(infos, row, self.info_keys) for row in rows.tolist()]
 
-    def _last_rows(self, observations: Any, infos: dict[str, Any], ended: Any) -> tuple[Any, Infos]:
-        """Under same-step autoreset, the values of a slot that ended are those of its next episode."""
+    def _last_rows(self, observations: Any, infos: dict[str, Any], ended: Any) -> tuple[Any, Infos, bool]:
+        """Under same-step autoreset, a slot that ended shows its next episode. Also says if the last is known."""
         space, slots = self.observation_space, ended.nonzero()[0]
         last = blank(space, self.num_envs)
         put(space, last, np.arange(self.num_envs), observations)
-        put(space, last, slots, stack(space, [infos["final_obs"][slot] for slot in slots]))
-        final = infos.get("final_info", {})
-        if infos.keys().isdisjoint(self.info_keys) and final.keys().isdisjoint(self.info_keys):
-            return last, {}
-        return last, [
-            info_of_row(final if over else infos, n, self.info_keys) for n, over in enumerate(ended)
-        ]
+        final = infos.get("final_obs", infos.get("final_observation"))
+        if final is None:
+            values = [unknown_value(space)] * len(slots)
+        elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
+            values = [final[slot] for slot in slots]
+        else:  # a whole batch
+            values = [pick(space, final, slot) for slot in slots.tolist()]
+        put(space, last, slots, stack(space, values))
+        # An env that keeps no final observation still reports the step that it has just made.
+        final_infos = infos.get("final_info", infos if final is None else {})
+        noted: Infos = {}
+        if not (infos.keys().isdisjoint(self.info_keys) and final_infos.keys().isdisjoint(self.info_keys)):
+            sources = (final_infos if over else infos for over in ended)
+            noted = [info_of_row(source, slot, self.info_keys) for slot, source in enumerate(sources)]
+        return last, noted, final is not None
 
     def _generators(self, slots: Indices, seeds: Any) -> list[GeneratorState]:
         if not self.shows_seeds or (seeds is not None and not (np.iterable(seeds) and None in list(seeds))):
             return [None] * len(slots)
         if self.in_step:  # asking Async's workers would cost as much as a step
             return [CONTINUED] * len(slots)
-        return [each.bit_generator.state for each in self.get_attr("np_random", slots.tolist())]
+        return [generator_state(each) for each in self.get_attr("np_random", slots.tolist())]
 
 
 def _column(values: Any, dtype: type) -> Any:
@@ -140,21 +163,21 @@ def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
     return AutoresetMode(mode)
 
 
-def _described(envs: VectorEnv[Any, Any, Any]) -> tuple[Recipe, float | None]:
-    """The recipe of a slot's env, and its simulated time per step."""
+def _described(envs: VectorEnv[Any, Any, Any]) -> tuple[list[Recipe], float | None]:
+    """The recipe of each slot's env (or one for all), and the simulated time per step."""
     base = envs.unwrapped
     if isinstance(base, SyncVectorEnv):
         found = [(Recipe.of(env), step_seconds_of(env)) for env in base.envs]
     elif isinstance(base, AsyncVectorEnv):
         # The workers' envs are out of reach, so each distinct factory makes a twin here.
-        found = []
-        for make_env in {id(each): each for each in base.env_fns}.values():
+        twins = {}
+        for key, make_env in {id(each): each for each in base.env_fns}.items():
             with make_env() as twin:
-                found.append((Recipe.of(twin), step_seconds_of(twin)))
+                twins[key] = Recipe.of(twin), step_seconds_of(twin)
+        found = [twins[id(each)] for each in base.env_fns]
     else:
         name = getattr(base.spec, "id", None) or type(base).__name__
         found = [(Recipe(name=name, registered=False, wrappers=[]), None)]
-    recipe, step_seconds = found[0]
-    registered = recipe.registered and all(other == recipe for other, _ in found)
-    wrappers = [*recipe.wrappers, *layers_of(envs)]
-    return recipe.model_copy(update={"registered": registered, "wrappers": wrappers}), step_seconds
+    above = layers_of(envs)
+    recipes = [recipe.model_copy(update={"wrappers": [*recipe.wrappers, *above]}) for recipe, _ in found]
+    return recipes, found[0][1]

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raes_gym.core import termination
 from raes_gym.core.action_forms import Form, conventional, forms_of_rows
-from raes_gym.core.batches import Indices, as_array, blank, blank_value, put, stack, take
+from raes_gym.core.batches import Indices, as_array, blank, blank_value, in_arrays, put, stack, take
 from raes_gym.core.codec import REWARD, pack_actions
 from raes_gym.core.endings import SUCCESS_KEYS, Ending, Outcome, fault, outcome_of_step, success_in
 from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, describe
@@ -58,7 +59,7 @@ class EpisodeSlots:
 
     Args:
         new_log: Makes the recorder, at the first reset.
-        max_steps: Truncates episodes. It may be changed between them, as may `stops_at_success`.
+        max_steps: Truncates episodes. It may be changed between them.
         transparent: For a wrapper: actions pass in the form given, and no observations are held.
     """
 
@@ -74,7 +75,6 @@ class EpisodeSlots:
         self.task = task
         self.simulator = simulator
         self.max_steps: float = math.inf if max_steps is None else max_steps
-        self.stops_at_success = False
         self.rules = task.rules if task.bounds else None
         self.ledger = self.rules.ledger if self.rules else None
         self.visible_info_keys = self.rules.visible_info_keys if self.rules else None
@@ -125,7 +125,7 @@ class EpisodeSlots:
 
     def prepare_reset(self) -> None:
         self.abort_unrecorded()
-        self.episodes.prepare_log()
+        self.episodes.prepare_log(self._watch)
 
     def open(
         self,
@@ -157,11 +157,12 @@ class EpisodeSlots:
         episodes, count, space = self.episodes, len(slots), self._actions.space
         texts: Texts = {}
         packed = pack_actions(self._actions, actions, count, texts)
-        actions = actions if self._transparent else conventional(space, actions)
+        actions = self._for_env(actions)
         use, overspent = None, {}
         if self.ledger and self.rules and count:
-            self.ledger.check_batch(slots, actions)
-            use = np.array(self.ledger.price(episodes.use[:, slots], actions, count))
+            plain = in_arrays(space, actions)
+            self.ledger.check_batch(slots, plain)
+            use = np.array(self.ledger.price(episodes.use[:, slots], plain, count))
             if over := self.ledger.overspent_rows(use):
                 for row, budget in over.items():
                     spent = Outcome(Ending.BUDGET_EXHAUSTED, budget=budget)
@@ -192,6 +193,7 @@ class EpisodeSlots:
                 outcomes |= dict.fromkeys(errors, fault(Ending.SIMULATOR_FAULT, result))
             episodes.end(outcomes)
             return self._step_of(slots[:0], None, outcomes, errors)
+        episodes.lacks_last_observations = result.lacks_last_observations
         episodes.take_forms(slots.tolist() if len(forms) > 1 else (), forms)
         if priced is not None:
             use = use.copy()
@@ -209,7 +211,7 @@ class EpisodeSlots:
             slots, packed, result = slots[rows], packed[rows], self._rows_of(result, rows)
         steps = episodes.steps.take(slots) + 1
         successful = successful_rows(result.infos)
-        outcomes |= self._outcomes(slots, steps, result, successful)
+        outcomes |= self._outcomes(slots, steps, result)
         observed, infos = self._take_in(slots, result.observations, result.infos, texts)
         logged = None
         if episodes.log and len(slots):
@@ -236,6 +238,11 @@ class EpisodeSlots:
         self.abort(self.all, INTERRUPTED)
         if self.episodes.log:
             self.episodes.log.close()
+        termination.was_closed(self)
+
+    def _watch(self, log: Log) -> None:
+        if log.origins is not None:  # a recording, which has no driver to finish it
+            termination.close_at_termination(self)
 
     # What the participant has.
 
@@ -271,27 +278,23 @@ class EpisodeSlots:
     # The rules.
 
     def outcome_after(
-        self, steps: int, terminated: bool, truncated: bool, success: bool | None
+        self, steps: int, terminated: bool, truncated: bool, success: bool | None, is_cut: bool = False
     ) -> Outcome | None:
         """How an episode ends at its step number `steps`, or None if it goes on."""
         spent = self.ledger.last_step_budget if self.ledger and steps >= self._budget_steps else None
-        if terminated or truncated or spent or steps >= self.max_steps or (success and self.stops_at_success):
+        if terminated or truncated or spent or is_cut or steps >= self.max_steps:
             return outcome_of_step(terminated, truncated, spent, success)
         return None
 
     @property
     def step_limit(self) -> float:
-        """Before this step, only the env's flags and its success can end an episode."""
+        """Before this step, only the env's flags can end an episode."""
         return min(self.max_steps, self._budget_steps)
 
-    def _outcomes(
-        self, slots: Indices, steps: NDArray[Any], result: StepResult, successful: list[int]
-    ) -> dict[int, Outcome]:
+    def _outcomes(self, slots: Indices, steps: NDArray[Any], result: StepResult) -> dict[int, Outcome]:
         due = result.terminated | result.truncated
         if (limit := self.step_limit) < math.inf:
             due |= steps >= limit
-        if successful and self.stops_at_success:
-            due[successful] = True
         outcomes, infos = {}, result.infos
         is_silent = isinstance(infos, dict) and infos.keys().isdisjoint(SUCCESS_KEYS)
         for row in due.nonzero()[0].tolist():
@@ -329,6 +332,11 @@ class EpisodeSlots:
             return observed, b""
         chosen = [info_of_row(infos, row, keys) for row in range(len(slots))]
         return observed, self.episodes.pack_infos(chosen, texts)
+
+    def _for_env(self, actions: Any) -> Any:
+        if self._transparent:
+            return actions
+        return conventional(self._actions.space, actions, getattr(self.simulator, "array_form", None))
 
     def _blamed(self, error: Exception) -> StepResult:
         """The result of one slot that raised."""

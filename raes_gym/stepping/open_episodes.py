@@ -1,10 +1,10 @@
 """The state of the running episodes, and the only writes to it. Each happens wholly or not at all."""
 
 import array
-import itertools
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from operator import setitem
 from typing import Any
 
@@ -37,6 +37,10 @@ class OpenEpisodes:
         self.numbers = np.zeros(num_slots, np.int64)  # of each slot's episode in the log
         self.origins: dict[int, Origin] = {}
         self.changed: dict[int, str] = {}  # what the caller has done to each slot's env
+        # These go into the entries of the episodes that end, and are for adapters to set.
+        self.call_number: int | None = None
+        self.decision_times: Callable[[int], tuple[float, float]] | None = None  # a slot's total and longest
+        self.lacks_last_observations = False
         self.in_flight: Indices | None = None
         self.log: Log | None = None
         self._ledger = task.rules.ledger if task.bounds else None
@@ -48,13 +52,15 @@ class OpenEpisodes:
         self._forms: list[Form] = [""] * num_slots
         self._common_form: list[Form] | None = None
 
-    def prepare_log(self) -> None:
+    def prepare_log(self, on_new: Callable[[Log], None]) -> None:
         """Before a reset. One that follows `close()` gets a new log."""
         if self._new_log and (self.log is None or self.log.closed):
             if self.log:
                 self.log.close()  # in case the wait for that was interrupted
-            self.opened = 0
-            self.log = self._new_log()
+            log = self._new_log()
+            log.forms = self._forms
+            on_new(log)
+            self.opened, self.log = 0, log
         if self.log:
             self.log.throttle()
 
@@ -80,9 +86,7 @@ class OpenEpisodes:
         slots = [at] if isinstance(at, int) else at.tolist()
         numbers = range(self.opened, self.opened + len(slots))
         keys = array.array("q", numbers)
-        begun = zip(
-            numbers, slots, trials or itertools.repeat(None), itertools.repeat(options), seeds, generators
-        )
+        begun = list(zip(numbers, slots, trials or repeat(None), repeat(options), seeds, generators))
         changes: list[tuple[Any, ...]] = [
             (self.origins.update, zip(slots, begun, strict=True)),
             (setattr, self, "opened", numbers.stop),
@@ -97,6 +101,8 @@ class OpenEpisodes:
         ]
         if self._ledger:
             changes.append((setitem, self.use, (slice(None), at), 0))
+        if self.log and self.log.origins is not None:
+            changes.insert(0, (self.log.origins.extend, begun))
         observed, infos, texts = first_rows
         cut = {slot: _RESET for slot in slots if self.running.item(slot)}
         self._write((keys.tobytes(), observed, b"", infos, texts), cut, self.use, (), changes)
@@ -171,19 +177,19 @@ class OpenEpisodes:
             self._warn_of_unseen_keys(log)
 
     def _endings(self, outcomes: Mapping[int, Outcome], use: Any, succeeded: set[int]) -> list[LoggedEnding]:
-        ledger, now = self._ledger, time.time()
-        return [
-            (
-                self.origins[slot],
-                outcome,
-                (ledger.used(use[:, slot].tolist()) or None) if ledger else None,
-                now,
-                self._forms[slot],
+        ledger, now, endings = self._ledger, time.time(), []
+        for slot in sorted(outcomes):
+            outcome = outcomes[slot]
+            used = ledger.used(use[:, slot].tolist()) if ledger else None
+            remarks = (
                 self.changed.get(slot),
                 slot in succeeded or slot in self._succeeded or outcome.success,
+                self.call_number,
+                *(self.decision_times(slot) if self.decision_times else (None, None)),
+                (self.lacks_last_observations and (outcome.terminated or outcome.truncated)) or None,
             )
-            for slot, outcome in outcomes.items()
-        ]
+            endings.append((self.origins[slot], outcome, used, now, self._forms[slot], remarks))
+        return endings
 
     def _warn_of_unseen_keys(self, log: Log) -> None:
         unseen, log.unseen_info_keys = sorted(log.unseen_info_keys), set()

@@ -1,6 +1,7 @@
 """The plain simulator: any list of Gymnasium envs, stepped in turn."""
 
 import copy
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -9,6 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from raes_gym.core.action_forms import array_form
+from raes_gym.core.argument_json import generator_state
 from raes_gym.core.batches import (
     ARRAY_SPACES,
     Indices,
@@ -46,9 +49,18 @@ class PlainSimulator:
         self.step_seconds = step_seconds_of(first)
         self.model = mujoco_part(first, "model")
         self.has_masks = first.has_wrapper_attr("action_masks")
+        self.array_form: str | None = None
+        self.made_reset: tuple[Any, dict[str, Any], GeneratorState] | None = None  # stands for the next one
+        self._was_reset = False
         # An unstable MuJoCo silently starts over, and its env reports a normal step. These live counts of
         # bad positions, velocities and accelerations give it away.
         self.instabilities: list[Sequence[int]] = [_STABLE] * len(envs)
+
+    @functools.cached_property
+    def slot_recipes(self) -> dict[int, Recipe]:
+        """Those that differ from the first slot's."""
+        recipes = enumerate(map(Recipe.of, self.envs[1:]), start=1)
+        return {slot: recipe for slot, recipe in recipes if recipe != self.recipe}
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -70,10 +82,16 @@ class PlainSimulator:
         self, slot: int, seed: int | None, options: dict[str, Any] | None
     ) -> tuple[Any, dict[str, Any], GeneratorState]:
         env = self.envs[slot]
-        generator = env.unwrapped.np_random.bit_generator.state if seed is None else None
-        observation, info = env.reset(seed=seed, options=options)
+        if (first := self.made_reset) is None:
+            generator = generator_state(env.unwrapped.np_random) if seed is None else None
+            observation, info = env.reset(seed=seed, options=options)
+            first = observation, info, generator
         self.instabilities[slot] = _cleared_instabilities(env)
-        return observation, info, generator
+        if not self._was_reset:
+            self._was_reset = True
+            self.observation_space, self.action_space = env.observation_space, env.action_space
+            self.array_form = array_form(self.observation_space, first[0])
+        return first
 
     def step(self, slots: Indices, actions: Any) -> StepResult:
         envs = self.envs

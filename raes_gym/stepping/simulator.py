@@ -31,6 +31,7 @@ class StepResult(NamedTuple):
     truncated: NDArray[np.bool_]
     infos: Infos
     faults: dict[int, Exception | None]  # row: what it raised, or None if unstable. Its values mean nothing.
+    lacks_last_observations: bool = False  # the rows that end an episode hold a blank
 
 
 class Simulator(Protocol):

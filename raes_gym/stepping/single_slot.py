@@ -14,8 +14,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy import ndarray
 
-from raes_gym.core.action_forms import Form, conventional, form_of
-from raes_gym.core.batches import Indices, stack
+from raes_gym.core.action_forms import Form, form_of
+from raes_gym.core.batches import Indices, in_arrays, stack
 from raes_gym.core.codec import REWARD, refusal
 from raes_gym.core.endings import Outcome, outcome_of_step, success_in
 from raes_gym.core.errors import EpisodeNotRunning, describe
@@ -56,6 +56,7 @@ class SingleSlot(EpisodeSlots):
     ) -> None:
         super().__init__(task, simulator, new_log, max_steps, transparent=transparent)
         (self.env,) = simulator.envs
+        self.stops_at_success = False  # as a limit of the caller's own
         self._buffer: list[_Buffered] = []
         self._texts: Texts = {}
         self._room = 0  # steps that may be buffered before the machine is asked again
@@ -117,7 +118,8 @@ class SingleSlot(EpisodeSlots):
             self.abort(self.all, outcome_of_step(False, False, None, None))
         if self.ledger is None:
             return observation, info
-        return self.ledger.observe(self.ledger.unused, observation), self._visible_info(info)
+        observation, *_, info = self._shown(self.ledger.unused, observation, 0.0, False, False, info)
+        return observation, info
 
     def step_env(self, action: Any) -> Transition:
         episodes, ledger = self.episodes, self.ledger
@@ -136,8 +138,9 @@ class SingleSlot(EpisodeSlots):
             action, acted = self._checked(action)
         use = None
         if ledger is not None:
-            ledger.check(action)
-            use = ledger.price(self.use, action)
+            plain = action if type(action) is self._action_type else in_arrays(self._actions.space, action)
+            ledger.check(plain)
+            use = ledger.price(self.use, plain)
             if ledger.overspent(use):
                 return self._commit_unusual(acted, None)
             action = self.rules.to_simulator(action)  # type: ignore[union-attr]
@@ -215,8 +218,7 @@ class SingleSlot(EpisodeSlots):
             packed = self._actions.pack(action, texts)
         except MALFORMED as error:
             raise refusal(error) from None
-        space = self._actions.space
-        action = action if self._transparent else conventional(space, action)
+        action = self._for_env(action)
         if (form := form_of(action)) != self._form:
             self._expect(action, form)
         self._texts.update(texts)
@@ -256,7 +258,9 @@ class SingleSlot(EpisodeSlots):
             packed[REWARD] = np.frombuffer(b"".join(paid))
             action_rows = packed.tobytes()
         keys, total = episodes.numbers.tobytes() * count, episodes.steps.item(0) + count
-        outcome = self.outcome_after(total, *last) if last else None
+        outcome = (
+            self.outcome_after(total, *last, is_cut=self.stops_at_success and bool(last[2])) if last else None
+        )
         self._last_observed = observed[-1], self._texts
         changes: list[tuple[Any, ...]] = [
             (delitem, self._buffer, slice(count)),
@@ -299,6 +303,8 @@ class SingleSlot(EpisodeSlots):
         if self.rules is None:
             return observation, reward, terminated, truncated, info
         reward = reward if self.rules.shows_reward else 0.0
+        if self.simulator.array_form:
+            observation = in_arrays(self._observations.space, observation)
         return (
             self.rules.ledger.observe(use, observation),
             reward,

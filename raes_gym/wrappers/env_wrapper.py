@@ -3,12 +3,13 @@
 import copy
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.space_json import space_to_json
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import Task
 from raes_gym.runs.destination import Destination
@@ -38,6 +39,7 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         keep: "all"; "actions", which hashes later observations without storing them; or "digests".
         info_keys: Values of `info` to record with each step.
         governed: Send each reset and step through a real RAES control plane. Slow.
+        tags: Your own labels for the run, such as the algorithm and its seed.
     """
 
     def __init__(
@@ -49,16 +51,16 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         keep: Keep = "all",
         info_keys: Iterable[str] = (),
         governed: bool = False,
+        tags: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(env, gym.Env):
             raise InputError(
                 f"RaesWrapper takes a gym.Env, not a {type(env).__name__}. "
                 "Use raes_gym.make for an id, and RaesVectorWrapper for a vector env."
             )
-        destination = Destination.of(record, keep)
-        task = Task.of(
-            PlainSimulator([env]), None if scenario is None else load_scenario(scenario), info_keys
-        )
+        destination = Destination.of(record, keep, tags)
+        bounds = None if scenario is None else load_scenario(scenario)
+        task = Task.of(PlainSimulator([env]), bounds, info_keys)
         gym.utils.RecordConstructorArgs.__init__(
             self,
             record=None if record is None else os.fspath(record),
@@ -66,10 +68,15 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             keep=keep,
             info_keys=task.info_keys,
             governed=governed,
+            tags=destination and destination.tags,
         )
         gym.Wrapper.__init__(self, env)
         self._settings = task, destination, governed
+        self._spaces_may_change = not governed
         self._start()
+        self._show_spaces()
+
+    def _show_spaces(self) -> None:
         if self.slot.rules:
             self.observation_space = self.slot.rules.observation_space
             self.action_space = copy.deepcopy(self.slot.rules.action_space)  # it has a generator of its own
@@ -101,7 +108,28 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        return self._gate.reset_env(seed, options)
+        if not self._spaces_may_change:
+            return self._gate.reset_env(seed, options)
+        try:
+            self._settle_spaces(seed, options)
+            return self._gate.reset_env(seed, options)
+        finally:
+            self.slot.simulator.made_reset = None
+
+    def _settle_spaces(self, seed: int | None, options: dict[str, Any] | None) -> None:
+        """Some envs set their spaces in their first reset. So that comes before the run notes them."""
+        first = self.slot.simulator.reset_one(0, seed, copy.copy(options))
+        task, destination, governed = self._settings
+        spaces = self.env.observation_space, self.env.action_space
+        if tuple(map(space_to_json, spaces)) != (task.observation_space, task.action_space):
+            task = Task.of(
+                PlainSimulator([self.env]), task.rules.scenario if task.bounds else None, task.info_keys
+            )
+            self._settings = task, destination, governed
+            self._start()
+            self._show_spaces()
+        self._spaces_may_change = False
+        self.slot.simulator.made_reset = first
 
     def step(self, action: Any) -> Transition:
         return self._gate.step_env(action)

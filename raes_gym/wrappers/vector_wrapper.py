@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,7 +28,7 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
 
     It sees only what `envs` returns. So it applies no bounds and misses MuJoCo's self-reset, both of
     which `make_vec` does, and its episodes replay only where `envs` is Gymnasium's Sync or Async env.
-    `keep` and `info_keys` are as in `RaesWrapper`.
+    `keep`, `info_keys` and `tags` are as in `RaesWrapper`.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
         *,
         keep: Keep = "all",
         info_keys: Iterable[str] = (),
+        tags: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(envs, VectorEnv):
             raise InputError(
@@ -45,7 +46,7 @@ class RaesVectorWrapper(VectorWrapper[Any, Any, Any, Any, Any]):
                 "RaesWrapper for a single env, and make_sb3_vec for Stable-Baselines3."
             )
         super().__init__(envs)
-        destination = Destination.of(record, keep)
+        destination = Destination.of(record, keep, tags)
         if destination is None:
             raise InputError(
                 "RaesVectorWrapper only records, so it needs a directory, as in record='runs/a'."
