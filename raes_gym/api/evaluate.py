@@ -11,7 +11,7 @@ from raes_gym.evaluation.driver import Launcher, drive
 from raes_gym.evaluation.planning import EvaluationOptions, options_among, plan_job
 from raes_gym.hosting.local import on_this_machine
 from raes_gym.hosting.ray import OnRay
-from raes_gym.runs.request import Keep
+from raes_gym.runs.request import Keep, SuccessRule
 from raes_gym.runs.store import LocalStore, Location, Store, TemporaryStore, open_store
 
 MAX_WORKERS = 10_000
@@ -29,6 +29,10 @@ def evaluate(
     max_steps: int | None = None,
     policy_id: str | None = None,
     fault_return: float | None = None,
+    success: SuccessRule = "last",
+    deadline: float | None = None,
+    episode_deadline: float | None = None,
+    tags: Mapping[str, Any] | None = None,
     keep: Keep = "all",
     info_keys: Iterable[str] = (),
     shard_size: int | None = None,
@@ -52,6 +56,10 @@ def evaluate(
         max_steps: Truncates episodes. An env with no time limit gets 100,000.
         policy_id: Names this exact policy, so that a later call may go on with the run.
         fault_return: The return that a faulted episode earns. Without it, a run with faults has no mean.
+        success: Whether an episode succeeds by its "last" step's success, or by that of "any" step.
+        deadline: Seconds for each decision. Missing it ends the episode as `participant_fault`.
+        episode_deadline: Seconds for all decisions of an episode together.
+        tags: Labels that are stored with the run, outside its identity.
         shard_size: Episodes that are played and published together.
         workers: Shards played at once. By default a job starts in this process, and spreads if it is long.
         on: "local", "ray", "ray:ADDRESS" or "modal"; or an `OnRay` or `OnModal`.

@@ -1,7 +1,9 @@
 """The verbs that play an evaluation: `run` and `serve`."""
 
 import contextlib
+import inspect
 import ipaddress
+import json
 import sys
 import time
 from typing import Annotated, Any
@@ -17,6 +19,12 @@ FaultReturn = Annotated[float | None, typer.Option(help="The return that a fault
 KeepOption = Annotated[str, typer.Option(help="all, actions or digests.")]
 InfoKeys = Annotated[
     list[str] | None, typer.Option("--info-key", help="An info value to record. May be repeated.")
+]
+Success = Annotated[str, typer.Option(help="Count success at the last step, or at any: last or any.")]
+Deadline = Annotated[float | None, typer.Option(help="Seconds allowed for each decision.")]
+EpisodeDeadline = Annotated[float | None, typer.Option(help="Seconds for all decisions of an episode.")]
+Tag = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="K=V", help="A label for the run. May be repeated.")
 ]
 
 # How long the server outlives the last episode, for a participant that lost the last reply and asks again.
@@ -55,6 +63,10 @@ def run(
     ] = None,
     stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample an SB3 model's actions.")] = False,
     fault_return: FaultReturn = None,
+    success: Success = "last",
+    deadline: Deadline = None,
+    episode_deadline: EpisodeDeadline = None,
+    tag: Tag = None,
     keep: KeepOption = "all",
     info_keys: InfoKeys = None,
     shard_size: Annotated[int | None, typer.Option(help="Episodes that are published together.")] = None,
@@ -100,7 +112,23 @@ def _options(context: typer.Context) -> dict[str, Any]:
 
     given = context.params
     parsed = {"env_kwargs": parse_env_kwargs(given["env_kwarg"]), "info_keys": given["info_keys"] or ()}
-    return options_among(given | parsed)
+    return options_among(given | parsed | {"tags": _tags(given["tag"])})
+
+
+def _tags(pairs: list[str] | None) -> dict[str, Any] | None:
+    """A value that reads as JSON and is spelled as JSON spells it, such as 3 or true, is that. 1.10 is text."""
+    tags: dict[str, Any] = {}
+    for pair in pairs or ():
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (key and equals) or key in tags:
+            raise InputError(
+                f"--tag takes NAME=VALUE with each name once, as in algorithm=PPO, not {pair!r:.80}."
+            )
+        tags[key] = text
+        with contextlib.suppress(ValueError, RecursionError):
+            if json.dumps(value := json.loads(text), allow_nan=False) == text:
+                tags[key] = value
+    return tags or None
 
 
 def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any:
@@ -124,12 +152,15 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="RAES_GYM_TOKEN", help="By default a new one, which is printed.")
     ] = None,
-    deadline: Annotated[float | None, typer.Option(help="Seconds allowed for each decision.")] = None,
     max_body_bytes: Annotated[int, typer.Option(help="The largest request body.")] = 2**20,
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
     policy_id: Annotated[str | None, typer.Option(help="Names the participant in the run.")] = None,
     fault_return: FaultReturn = None,
+    success: Success = "last",
+    deadline: Deadline = None,
+    episode_deadline: EpisodeDeadline = None,
+    tag: Tag = None,
     keep: KeepOption = "all",
     info_keys: InfoKeys = None,
     resume: Annotated[
@@ -152,9 +183,12 @@ def serve(
         host=host,
         port=port,
         token=token,
-        deadline=deadline,
         max_body_bytes=max_body_bytes,
-        **_options(context),
+        **{
+            name: value
+            for name, value in _options(context).items()
+            if name in inspect.signature(serve).parameters
+        },
     ) as server:
         try:
             say(f"Serving {server.session.episodes} episode(s) at {server.url}", error=as_json)

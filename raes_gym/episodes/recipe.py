@@ -1,10 +1,11 @@
 """How an env was put together: its id, its arguments and the wrappers beneath the recorder."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from pydantic import Field
 
 from raes_gym.core.argument_json import argument_to_json
 from raes_gym.core.model import Model
@@ -14,6 +15,7 @@ _PASSIVE = {
     "gymnasium": {"PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "RenderCollection",
                   "RecordVideo", "HumanRendering"},
     "stable_baselines3": {"Monitor"},
+    "raes_gym": {"Seeded"},  # replay puts it back from `Recipe.seeding`
 }  # fmt: skip
 _ALTERS_REWARDS = {"NormalizeReward", "MaxAndSkipObservation", "RepeatAction", "AtariPreprocessing"}
 _KEEPS_STATE = {"NormalizeObservation", "NormalizeReward"}
@@ -34,11 +36,35 @@ class Layer(Model):
         return self.name in _PASSIVE.get(self.module.partition(".")[0], ())
 
 
+class Seeding(Model):
+    """How an env takes its randomness, as an evaluation found by resets of a spare instance.
+
+    `by` says what makes one trial differ from the next:
+
+    - "reset": the env obeys `reset(seed=)`.
+    - "generators": it holds generators that `reset(seed=)` leaves alone, so each trial seeds those too.
+    - "order": no seed reaches it, but each new instance repeats one sequence. One instance plays all trials.
+    - "nothing": no seed reaches it, and it does not repeat itself.
+    - "vector": it is a vector env, whose slots get their seeds together.
+    """
+
+    by: Literal["reset", "generators", "order", "nothing", "vector"] = "reset"
+    bits: Annotated[int, Field(ge=1, le=63)] = 63  # of the widest seed that it takes
+    legacy_generator: bool = False  # its `np_random` is a `RandomState`
+    global_generators: list[str] = []  # those that its reset draws from; what its step does is not probed
+    construction_seed: int | None = None  # for the global generators, if making the env draws from them
+
+
 class Recipe(Model):
     name: str  # the registered id, or else the name of the class
     registered: bool
     kwargs: dict[str, Any] | None = None  # None if they have no JSON form
     wrappers: list[Layer]  # innermost first
+    withheld: list[str] | None = None  # arguments that `kwargs` lacks, such as credentials
+    factory_kwargs: dict[str, Any] | None = None  # given to the function or class that made the env
+    # Only in an evaluation, and not for Gymnasium's own code that obeys its seed.
+    seeding: Seeding | None = None
+    whole_games: bool | None = None  # wrappers that end an episode at a lost life were switched off
 
     @classmethod
     def of(cls, env: gym.Env[Any, Any]) -> "Recipe":
@@ -61,7 +87,9 @@ class Recipe(Model):
 
     @property
     def keeps_state(self) -> bool:
-        return any(layer.keeps_state for layer in self.wrappers)
+        """Whether an episode depends on those that its env played before."""
+        in_order = self.seeding is not None and self.seeding.by == "order"
+        return in_order or any(layer.keeps_state for layer in self.wrappers)
 
 
 def layers_of(env: Any) -> list[Layer]:

@@ -21,7 +21,16 @@ from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.destination import check_keep
-from raes_gym.runs.request import MAX_EPISODES, Keep, PlannedTask, Request
+from raes_gym.runs.documents import RUN_KEY, RunFile, load, refuse_other_content
+from raes_gym.runs.request import (
+    MAX_EPISODES,
+    Keep,
+    ParticipantRules,
+    Place,
+    PlannedTask,
+    Request,
+    SuccessRule,
+)
 from raes_gym.runs.store import Store
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.wrappers.env_wrapper import RaesWrapper
@@ -48,12 +57,28 @@ class EvaluationOptions:
     shard_size: int | None = 1  # a server publishes each trial by itself
     resume: bool
     retry_unknown: bool
+    deadline: float | None = None
+    episode_deadline: float | None = None
+    success: SuccessRule = "last"
+    tags: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         # Each task of a suite reads these again, so an iterator would not do.
         info_keys = (self.info_keys,) if isinstance(self.info_keys, str) else tuple(self.info_keys)
         object.__setattr__(self, "info_keys", info_keys)
         object.__setattr__(self, "wrappers", tuple(self.wrappers))
+        for name in ("deadline", "episode_deadline"):
+            object.__setattr__(self, name, _seconds(name, getattr(self, name)))
+        if self.success not in ("last", "any"):
+            raise InputError(f"success must be 'last' or 'any', not {self.success!r:.80}.")
+
+
+def _seconds(name: str, given: Any) -> float | None:
+    if given is None:
+        return None
+    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
+        raise InputError(f"The {name} must be a positive number of seconds, not {given!r:.80}.")
+    return float(given)
 
 
 def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,9 +104,32 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
         planned.append(plan_task(task, replace(options, episodes=episodes, max_steps=max_steps), width))
     identities = [each.identity for each in participants]
     identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
-    request = plan_request(planned, identity, options, width)
+    request = standing_request(store, plan_request(planned, identity, options, width))
     doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
-    return Job(propose(store, request, doubt, resume=options.resume), sources, participants)
+    accepted = propose(store, request, doubt, resume=options.resume, tags=options.tags)
+    return Job(accepted, sources, participants)
+
+
+def standing_request(store: Store, request: Request) -> Request:
+    """The request in `store` if it is this one as format version 1 put it, and else `request`."""
+    refuse_other_content(store)
+    found = load(store, RUN_KEY, RunFile)
+    if found is None or found.request is None or found.request.rules or request.rules is None:
+        return request
+    if request.success == "any" or request.rules.episode_deadline:
+        return request
+    if request.rules.deadline and request.rules.place != "served":
+        return request
+    older = request.model_dump(exclude={"rules", "success"})
+    for planned in older["tasks"]:
+        recipe = planned["task"]["env"]
+        recipe["factory_kwargs"] = None
+        if not recipe["registered"]:
+            recipe["kwargs"] = None
+        seeding = recipe["seeding"]
+        if seeding and (seeding["by"], seeding["bits"], seeding["global_generators"]) == ("reset", 63, []):
+            recipe["seeding"] = None
+    return found.request if Request.model_validate(older).digest == found.request.digest else request
 
 
 def _participants(
@@ -185,7 +233,11 @@ def _has_time_limit(task: Task) -> bool:
 
 
 def plan_request(
-    tasks: list[PlannedTask], policy: str, options: EvaluationOptions, width: int = 1
+    tasks: list[PlannedTask],
+    policy: str,
+    options: EvaluationOptions,
+    width: int = 1,
+    place: Place = "in_process",
 ) -> Request:
     check_keep(options.keep)
     fault_return = options.fault_return
@@ -200,6 +252,10 @@ def plan_request(
         width=width,
         fault_return=None if fault_return is None else float(fault_return),
         keep=options.keep,
+        rules=ParticipantRules(
+            deadline=options.deadline, episode_deadline=options.episode_deadline, place=place
+        ),
+        success=options.success,
     )
     if request.shard_count > MAX_SHARDS:
         raise InputError(

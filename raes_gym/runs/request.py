@@ -12,6 +12,8 @@ from raes_gym.core.model import Model, json_checksum
 from raes_gym.episodes.task import Task
 
 Keep = Literal["all", "actions", "digests"]
+SuccessRule = Literal["last", "any"]
+Place = Literal["in_process", "apart", "served"]
 MAX_EPISODES = 10**8
 
 
@@ -38,6 +40,14 @@ class Shard(NamedTuple):
     trials: range
 
 
+class ParticipantRules(Model):
+    """What the participant was held to, and where it ran."""
+
+    deadline: Annotated[float, Field(gt=0)] | None = None  # seconds for each decision
+    episode_deadline: Annotated[float, Field(gt=0)] | None = None  # for all decisions of an episode
+    place: Place = "in_process"
+
+
 class Request(Model):
     tasks: Annotated[list[PlannedTask], Field(min_length=1)]
     seed: Annotated[int, Field(ge=0)]
@@ -45,6 +55,8 @@ class Request(Model):
     width: Annotated[int, Field(ge=1)]  # rows in each call of a batched policy; 1 for any other
     fault_return: float | None = None
     keep: Keep = "all"
+    rules: ParticipantRules | None = None  # None in format version 1
+    success: SuccessRule | None = None  # which step's success counts; None, in version 1, is "last"
 
     @cached_property
     def digest(self) -> str:
@@ -71,8 +83,10 @@ class Request(Model):
 
     def trial(self, number: int) -> PlannedTrial:
         """Its seeds depend on the run's seed and its place in its task. Neither gives the other away."""
-        place = number - self._first_trials[bisect.bisect_right(self._first_trials, number) - 1]
-        return PlannedTrial(number, self._seed("env", place), self._seed("policy", place))
+        task = bisect.bisect_right(self._first_trials, number) - 1
+        place, seeding = number - self._first_trials[task], self.tasks[task].task.env.seeding
+        seed = self._seed("env", place)
+        return PlannedTrial(number, seed % 2**seeding.bits if seeding else seed, self._seed("policy", place))
 
     def _seed(self, stream: str, place: int) -> int:
         digest = hashlib.sha256(f"raes-gym/seed/v1\0{stream}\0{self.seed}\0{place}".encode()).digest()
