@@ -172,8 +172,8 @@ def space_to_json(space: Space) -> dict[str, Any]:
         argument_to_json(blank_value(space))
     except TypeError as error:
         raise InputError(
-            f"Cannot record values of {type(space).__name__}: {error}. Convert them to text, numbers, arrays, "
-            "lists or dicts first, with gymnasium.wrappers.TransformObservation or TransformAction."
+            f"Cannot record values of {type(space).__name__}: {error}. Convert them to text, numbers, "
+            "arrays, lists or dicts first, with gymnasium.wrappers.TransformObservation or TransformAction."
         ) from None
     return {"type": "Custom", "name": type(space).__name__}
 

@@ -26,8 +26,8 @@ def close_at_termination(recording: Closable) -> None:
     catch_signals()
     if os.getpid() not in _hooked_processes:
         _hooked_processes.add(os.getpid())
-        atexit.register(_close_all)
-        multiprocessing.util.Finalize(None, _close_all, exitpriority=0)  # its forked children skip atexit
+        atexit.register(close_all)
+        multiprocessing.util.Finalize(None, close_all, exitpriority=0)  # its forked children skip atexit
 
 
 def was_closed(recording: Closable) -> None:
@@ -61,14 +61,15 @@ def _on_signal(signum: int, _: object) -> None:
     # Long enough that no other thread steps an env between its last ending and the end of its log.
     sys.setswitchinterval(0.05)
     try:
-        _close_all()
+        close_all()
     finally:
         signal.signal(signum, signal.SIG_DFL)
         signal.raise_signal(signum)
         os._exit(128 + signum)  # as a container's first process, it is spared the default
 
 
-def _close_all() -> None:
+def close_all() -> None:
+    """Seal every recording of this process."""
     for recording in list(_open):
         try:
             recording.close()

@@ -52,7 +52,7 @@ class RecentEpisodes:
             if held is None:
                 continue
             held.notes += (note for note in notes if note.episode == number)
-            for track, (block, _) in tracks.items():
+            for track, (block, *_) in tracks.items():
                 start, stop = block.episodes.searchsorted([number, number + 1])
                 if stop > start:
                     held.tracks[track].append(rows := Rows(block.packed[start:stop], block.texts))

@@ -6,6 +6,7 @@ import math
 import os
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -105,7 +106,7 @@ class Recorder(Log):
         self._hashers = {track: TrackHasher() for track in task.codecs}
         row_bytes = task.codecs[OBSERVATIONS].row.itemsize
         self._block_bytes = min(max(slots * _BYTES_PER_SLOT, _ROWS_PER_BLOCK * row_bytes), BLOCK_BYTES)
-        self._flush_at = 0
+        self._flush_at, self._flushed_at = 0, 0.0
         self._failure: BaseException | None = None
         self._failure_raised = self._sealed = self._inherited = self._flush_asked = False
         self._timely = timely
@@ -167,14 +168,15 @@ class Recorder(Log):
     def _keep_flushing(self) -> None:
         while not self.closed and self._failure is None:
             with contextlib.suppress(queue.Empty):
-                self._closing.get(timeout=FLUSH_SECONDS)
-            if self.endings:
+                self._closing.get(timeout=FLUSH_SECONDS / 4)
+            if self.endings and time.monotonic() - self._flushed_at > FLUSH_SECONDS:
                 self._flush_at = 0  # a busy caller now waits, or each hash would wait 5 ms for the GIL
                 self._flush()
 
     def _flush(self) -> None:
         with self._lock:
             self._lock_holder, self._flush_asked = threading.get_ident(), False
+            self._flushed_at = time.monotonic()
             try:
                 if self._sinks is None and not self.closed:
                     self._name, self._sinks = self._open_sinks()
@@ -199,8 +201,8 @@ class Recorder(Log):
         if self._failure is not None or self._sealed or not (endings or notes or rows):
             return
         try:
-            blocks = _blocks(self.task, rows)
-            tracks = {name: Flushed(block, self._hashers[name].add(block)) for name, block in blocks.items()}
+            blocks, hashers = _blocks(self.task, rows), self._hashers
+            tracks = {name: Flushed(block, hashers[name].add(block)) for name, block in blocks.items()}
             entries = self._entries(endings)
             if self.origins is not None:
                 notes += self._origin_notes(_drain(self.origins), entries)

@@ -62,7 +62,7 @@ class Destination:
         """A recorder that adds a writer to the run. `model` is the MuJoCo model, if there is one."""
 
         def open_sinks() -> tuple[str, list[Sink]]:
-            header = Header.of(task, self.keep, Provenance.here(engine, model), self.tags, share)
+            header = Header.of(task, self.keep, Provenance.here(engine, model, task.env), self.tags, share)
             writer = RecordingWriter(self.store, header)
             if recent:
                 recent.stored = writer.part_so_far

@@ -141,7 +141,7 @@ class Session:
                 f"Another process is playing {self.accepted.store}. Serve a run from one at a time."
             )
         self._begun += 1
-        provenance = Provenance.here(simulator.engine, simulator.model)
+        provenance = Provenance.here(simulator.engine, simulator.model, planned.task.env)
         recorder = stack.enter_context(publishing(self.accepted, attempt, provenance))
         slot = SingleSlot(planned.task, simulator, lambda: recorder, planned.max_steps)
         opening = slot.reset_env(trial.seed, trial=trial.number)

@@ -12,7 +12,6 @@ from raes_gym.stepping.machine import EpisodeSlots
 
 # Methods that only read, by the conventions of Gymnasium and its learners.
 _ONLY_READS = re.compile(r"_?(action_masks|render|(get|has|is|compute)_\w+)")
-_MOST_NOTED = 1000  # characters for each slot
 
 
 def get_attr(machine: EpisodeSlots, name: str, slots: Sequence[int]) -> list[Any]:
@@ -26,7 +25,7 @@ def get_attr(machine: EpisodeSlots, name: str, slots: Sequence[int]) -> list[Any
 
 def set_attr(machine: EpisodeSlots, name: str, slots: Sequence[int], values: Sequence[Any]) -> None:
     machine.simulator.set_attr(name, slots, values)
-    note_change(machine, slots, f"set_attr({name})")
+    machine.episodes.note_change(slots, f"set_attr({name})")
 
 
 def call(machine: EpisodeSlots, name: str, slots: Sequence[int], /, *args: Any, **kwargs: Any) -> list[Any]:
@@ -48,16 +47,7 @@ def check_method(name: str) -> None:
 
 def note_call(machine: EpisodeSlots, slots: Sequence[int], name: str) -> None:
     if not _ONLY_READS.fullmatch(name):
-        note_change(machine, slots, f"call({name})")
-
-
-def note_change(machine: EpisodeSlots, slots: Sequence[int], what: str) -> None:
-    """Every episode that ends in these slots from now on says so."""
-    changed = machine.episodes.changed
-    for slot in slots:
-        earlier = changed.get(slot, "")
-        if what not in earlier and len(earlier) < _MOST_NOTED:
-            changed[slot] = f"{earlier}, {what}" if earlier else what
+        machine.episodes.note_change(slots, f"call({name})")
 
 
 def one_for_each(values: Any, count: int) -> Sequence[Any]:

@@ -121,7 +121,7 @@ class ForeignSimulator:
         return [info_of_row(infos, row, self.info_keys) for row in rows.tolist()]
 
     def _last_rows(self, observations: Any, infos: dict[str, Any], ended: Any) -> tuple[Any, Infos, bool]:
-        """Under same-step autoreset, a slot that ended shows its next episode. Also says if the last is known."""
+        """Under same-step autoreset, a slot that ended shows its next episode. The last may be unknown."""
         space, slots = self.observation_space, ended.nonzero()[0]
         last = blank(space, self.num_envs)
         put(space, last, np.arange(self.num_envs), observations)

@@ -152,17 +152,21 @@ class EpisodeSlots:
             episodes.log.throttle()
         return self.price(slots, actions)
 
+    def check(self, slots: Indices, actions: Any, texts: Texts) -> NDArray[Any]:
+        """The packed actions, or `ActionRefused`. It reads no state: `slots` only name the rows."""
+        packed = pack_actions(self._actions, actions, len(slots), texts)
+        if self.ledger and len(slots):
+            self.ledger.check_batch(slots, in_arrays(self._actions.space, actions))
+        return packed
+
     def price(self, slots: Indices, actions: Any) -> Admitted:
         """The part of `admit` that looks at the actions."""
         episodes, count, space = self.episodes, len(slots), self._actions.space
         texts: Texts = {}
-        packed = pack_actions(self._actions, actions, count, texts)
-        actions = self._for_env(actions)
+        packed, actions = self.check(slots, actions, texts), self._for_env(actions)
         use, overspent = None, {}
         if self.ledger and self.rules and count:
-            plain = in_arrays(space, actions)
-            self.ledger.check_batch(slots, plain)
-            use = np.array(self.ledger.price(episodes.use[:, slots], plain, count))
+            use = np.array(self.ledger.price(episodes.use[:, slots], in_arrays(space, actions), count))
             if over := self.ledger.overspent_rows(use):
                 for row, budget in over.items():
                     spent = Outcome(Ending.BUDGET_EXHAUSTED, budget=budget)
@@ -308,6 +312,8 @@ class EpisodeSlots:
         self, slots: Indices, seeds: Sequence[int | None], trials: Sequence[int] | None, error: BaseException
     ) -> bool:
         """Returns whether the failure became an episode. A planned trial always has one."""
+        if not trials and self.episodes.in_flight is not None:  # where no episode runs, nothing else tells
+            self.episodes.note_change(slots[~self.running[slots]].tolist(), "a reset that did not finish")
         self.abort_unrecorded(
             f"The next reset raised {describe(error)}"
         )  # no episode follows, as RAES's would

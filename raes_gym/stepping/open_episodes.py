@@ -22,6 +22,7 @@ from raes_gym.episodes.recorder import Log, LoggedEnding, LoggedRows, Origin
 from raes_gym.episodes.task import Task
 
 _RESET = Outcome(Ending.RESET)
+_MOST_CHANGE_CHARACTERS = 1000
 _LOG_ENTRY_BYTES = 256  # what Python adds to each entry of the log
 
 
@@ -144,6 +145,13 @@ class OpenEpisodes:
         if self.log and self.running[slot]:
             self.log.notes.append(self._note(slot, kind, text))
             self.log.size += len(text)
+
+    def note_change(self, slots: Sequence[int], what: str) -> None:
+        """Every episode that ends in these slots from now on says that their env may have been changed."""
+        for slot in slots:
+            earlier = self.changed.get(slot, "")
+            if what not in earlier and len(earlier) < _MOST_CHANGE_CHARACTERS:
+                self.changed[slot] = f"{earlier}, {what}" if earlier else what
 
     def _note(self, slot: int, kind: str, text: str) -> Note:
         return Note(self.numbers.item(slot), self.steps.item(slot), kind, text)

@@ -13,6 +13,11 @@ from raes_gym import ActionRefused, Ending, RaesGymError, RaesWrapper, open_run
 from tests.toy import SPACES, Counter, Fragile, Sampler, act, assert_same, play, play_vector
 
 
+class Things(gym.Space):
+    def sample(self, mask=None):
+        return object()
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -343,7 +348,7 @@ def test_an_env_can_be_reset_after_close_and_closed_twice():
         (lambda: RaesWrapper("CartPole-v1"), "raes_gym.make"),
         (lambda: RaesWrapper(Counter(), keep="some"), "'all', 'actions', 'digests'"),
         (lambda: RaesWrapper(Counter(), record=True), "path of a directory"),
-        (lambda: RaesWrapper(Sampler(gym.Space())), "not one of Gymnasium's own"),
+        (lambda: RaesWrapper(Sampler(Things())), "Cannot record values of Things"),
         (lambda: raes_gym.make("CartPoel-v1"), "Did you mean"),
         (lambda: raes_gym.make("CartPole-v1", gravity=1), "gravity"),
         (lambda: raes_gym.make(Counter()), "RaesWrapper"),
