@@ -11,6 +11,7 @@ import gymnasium as gym
 from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Recipe, step_seconds_of
+from raes_gym.episodes.scenario_fit import binding_arguments, binding_wrappers
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.scenarios.generator import Options, scenario_text
 from raes_gym.scenarios.scenario import SUFFIXES, is_scenario_path, parse_scenario
@@ -76,15 +77,12 @@ def write_scenario(
 
 
 def _maker(recipe: Recipe) -> dict[str, Any]:
-    """The id, and the arguments that differ from its registration, if these rebuild the env."""
+    """Which env this is. It gets an `id` only if that and its arguments rebuild it."""
     spec = gym.registry.get(recipe.name) if recipe.registered else None
+    stated: dict[str, Any] = {"kwargs": binding_arguments(recipe), "wrappers": binding_wrappers(recipe)}
     wrappers = [layer.name for layer in recipe.wrappers]
     if spec is None or recipe.kwargs is None or wrappers not in ([], ["TimeLimit"]):
-        return {}
-    usual = Recipe.of_spec(spec)
-    kwargs = {
-        key: value for key, value in recipe.kwargs.items() if (key, value) not in (usual.kwargs or {}).items()
-    }
-    if recipe.wrappers != usual.wrappers:
-        kwargs |= (recipe.wrappers[0].kwargs or {}) if recipe.wrappers else {"max_episode_steps": -1}
-    return {"id": recipe.name, "kwargs": kwargs}
+        return {"name": recipe.name, **stated}
+    if recipe.wrappers != Recipe.of_spec(spec).wrappers:
+        stated["kwargs"] |= (recipe.wrappers[0].kwargs or {}) if wrappers else {"max_episode_steps": -1}
+    return {"id": recipe.name, **stated}

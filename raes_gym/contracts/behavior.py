@@ -2,7 +2,8 @@
 
 import hashlib
 import struct
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 from raes_contracts.contracts import ParticipantActionResultModel
 from raes_contracts.participant_binding import (
@@ -18,6 +19,8 @@ from raes_gym.core.facts import Turn
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.scenarios.authoring import NOT_ENDED, ONE_STEP
+
+Tokens: TypeAlias = Mapping[str, int]  # such as {"input_tokens": 12}, as a participant reports them
 
 _ONLY_ADMITTED = "The episode ran, and the action was admissible and affordable. Nothing else was checked."
 _ONLY_STEPPED = "One step was made and observed. Nothing else was checked."
@@ -63,7 +66,7 @@ def action_instance_id(episode_id: str, decision_epoch: int) -> str:
 
 
 def action_result(
-    participant: Participant, episode_id: str, instance_id: str, contract: str
+    participant: Participant, episode_id: str, instance_id: str, contract: str, tokens: Tokens | None = None
 ) -> ParticipantActionResultModel:
     """The result of an action that the simulator applied. Prose that an author wrote is never checked.
 
@@ -97,8 +100,28 @@ def action_result(
         outcome = {"status": "succeeded"}
         effects = effects or [visible[0] | {"description": _ONLY_STEPPED}]
     return ParticipantActionResultModel(
-        action_instance_id=instance_id, preconditions=preconditions, effects=effects, **outcome, **scope
+        action_instance_id=instance_id,
+        preconditions=preconditions,
+        effects=effects,
+        resource_measurements=[
+            _self_reported(participant, instance_id, *each) for each in (tokens or {}).items()
+        ],
+        **outcome,
+        **scope,
     )
+
+
+def _self_reported(participant: Participant, instance_id: str, name: str, tokens: int) -> Payload:
+    return {
+        "budget_state_ref": f"self-reported:{name}",
+        "operation_id": instance_id,
+        "execution_generation": 0,
+        "resource_kind": "inference_tokens",
+        "unit": "tokens",
+        "meter_profile_ref": "x-raes-gym:self-reported",
+        "measured": tokens,
+        "evidence_refs": participant.evidence_refs,
+    }
 
 
 def _visible_effects(participant: Participant, declared: list[Payload]) -> list[Payload]:
@@ -117,10 +140,18 @@ def _visible_effects(participant: Participant, declared: list[Payload]) -> list[
 
 
 def step_events(
-    participant: Participant, episode_id: str, sequence_number: int, step: int, contract: str, digest: str
+    participant: Participant,
+    episode_id: str,
+    sequence_number: int,
+    step: int,
+    contract: str,
+    digest: str,
+    tokens: Tokens | None = None,
 ) -> list[Payload]:
     """The three events of one step. The first step is number 1."""
-    result = action_result(participant, episode_id, action_instance_id(episode_id, step - 1), contract)
+    result = action_result(
+        participant, episode_id, action_instance_id(episode_id, step - 1), contract, tokens
+    )
     events = participant_action_binding_events(
         admission_request(participant, episode_id, step - 1, contract, action_result=result),
         episode_id=episode_id,

@@ -1,13 +1,14 @@
 """Every RAES record of an episode, as a pure function of its facts and its scenario."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from raes_contracts.contracts import ParticipantContextViewModel, ParticipantDecisionSurfaceV2Model
 from raes_contracts.participant_episode_closure import ParticipantEpisodeClosureRecord
 from raes_contracts.runtime_state import RuntimeSnapshot
 
 from raes_gym.contracts import surfaces
-from raes_gym.contracts.behavior import step_events, turn_digest
+from raes_gym.contracts.behavior import Tokens, step_events, turn_digest
 from raes_gym.contracts.lifecycle import Payload, closure_of, lifecycle_of
 from raes_gym.contracts.participant import participant_of
 from raes_gym.core.codec import Codec
@@ -31,7 +32,7 @@ class Records:
         """The lineage's lifecycle and closures, and with `turns` the episode's behavior history."""
         address = self.participant.address
         state, history, closures = lifecycle_of(self.participant, lineage)
-        behavior = self._behavior(lineage, turns or ())
+        behavior = list(self.behavior(lineage, turns or ()))
         return RuntimeSnapshot(
             participant_episode_results={address: state},
             participant_episode_history={address: history},
@@ -58,10 +59,14 @@ class Records:
         running = EpisodeFacts(lineage[-1].episode_id, len(turns) - 1)
         return self.decision(self.snapshot([*lineage[:-1], running], turns), turns[-1])
 
-    def _behavior(self, lineage: Lineage, turns: Sequence[Turn]) -> list[Payload]:
+    def behavior(
+        self, lineage: Lineage, turns: Iterable[Turn], tokens: Mapping[int, Tokens] | None = None
+    ) -> Iterator[Payload]:
+        """The episode's behavior history, event by event. `tokens` are by action, the first being 0."""
         episode_id, number = lineage[-1].episode_id, len(lineage) - 1
-        events: list[Payload] = []
-        for step, turn in enumerate(turns[1:], start=1):
+        for step, turn in enumerate(itertools.islice(turns, 1, None), start=1):
             contract, _ = self.rules.selection(turn.action)
-            events += step_events(self.participant, episode_id, number, step, contract, self.digest(turn))
-        return events
+            spent = (tokens or {}).get(step - 1)
+            yield from step_events(
+                self.participant, episode_id, number, step, contract, self.digest(turn), spent
+            )

@@ -31,9 +31,27 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
 
+KeywordArguments = Annotated[dict[str, Any], BeforeValidator(_keyword_arguments)]
+
+
+class StatedWrapper(_Strict):
+    name: str
+    kwargs: KeywordArguments | None = None  # None where they cannot be stated
+
+
+def _stated_wrapper(given: Any) -> Any:
+    return {"name": given} if isinstance(given, str) else given
+
+
 class EnvBinding(_Strict):
+    """The env that the channels were written for."""
+
     id: str | None = None
-    kwargs: Annotated[dict[str, Any], BeforeValidator(_keyword_arguments)] = {}
+    name: str | None = None  # of an env that an id and arguments do not rebuild
+    kwargs: KeywordArguments = {}
+    wrappers: list[Annotated[StatedWrapper, BeforeValidator(_stated_wrapper)]] = []  # innermost first
+    observation_space: str | None = None
+    action_space: str | None = None
     step_seconds: Positive | None = None
 
 

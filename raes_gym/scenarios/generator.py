@@ -19,6 +19,7 @@ from raes_gym.scenarios.authoring import CONTRACT, REWARD, Draft, identifier, ke
 from raes_gym.scenarios.budgets import EFFORT, STEPS, USES
 from raes_gym.scenarios.choices import MAX_CHOICES
 from raes_gym.scenarios.key_paths import SLICE, locate, mistake, span_of
+from raes_gym.scenarios.layout import layout_of
 from raes_gym.scenarios.view import row_count
 
 _Masks = dict[KeyPath, NDArray[np.bool_]]
@@ -41,7 +42,7 @@ class Options:
 def scenario_text(
     env_name: str, env: Mapping[str, Any], observation_space: Space, action_space: Space, options: Options
 ) -> str:
-    """SDL for an env's spaces. `env` holds its `id` and its `kwargs` as JSON, where these rebuild it."""
+    """SDL for an env's spaces. `env` says which env it is: its `id` or `name`, `kwargs` and `wrappers`, as JSON."""
     hides_reward = "reward" in options.hide and "reward" not in children(observation_space)
     hidden_parts = [name for name in options.hide if not (hides_reward and name == "reward")]
     masks = _hidden_rows(observation_space, hidden_parts)
@@ -75,16 +76,28 @@ def scenario_text(
             bindings=bindings,
             shown=shown,
             hidden=hidden,
-            env={
-                key: _kwargs_in_sdl(value) if key == "kwargs" else value
-                for key, value in env.items()
-                if value
-            },
+            env=env_binding(env, observation_space, action_space),
             budgets=budgets | ({"uses": uses} if uses else {}),
             # So that records can say `unknown` of a precondition or effect that the author goes on to write.
             failure_classes=("backend_error", "unknown"),
         )
     )
+
+
+def env_binding(env: Mapping[str, Any], observation_space: Space, action_space: Space) -> dict[str, Any]:
+    """The value of `x-raes-gym:env`."""
+    wrappers = [
+        each | {"kwargs": _kwargs_in_sdl(each["kwargs"])} if each["kwargs"] else each["name"]
+        for each in env["wrappers"]
+    ]
+    binding = {
+        **env,
+        "kwargs": _kwargs_in_sdl(env["kwargs"]),
+        "wrappers": wrappers,
+        "observation_space": layout_of(observation_space),
+        "action_space": layout_of(action_space),
+    }
+    return {key: value for key, value in binding.items() if value}
 
 
 def _kwargs_in_sdl(kwargs: Mapping[str, Any]) -> Any:

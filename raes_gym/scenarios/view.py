@@ -77,6 +77,11 @@ class View:
         self.shown_budgets = tuple(self._budget_channels.values())
 
         masks = _shown_rows(channels, visible, raw)
+        self.hides_something = not (
+            self.shows_reward
+            and set(self.info_keys) == set(self.visible_info_keys)
+            and all(mask.all() for mask in masks.values())
+        )
         project = _projection(raw, (), masks)
         if project is None and not self._budget_channels:
             raise mistake(
