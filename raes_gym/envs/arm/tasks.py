@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.errors import InputError
-from raes_gym.envs.arm import MOVE_PER_STEP, TURN_PER_STEP
+from raes_gym.envs.arm import ARM_TASKS, MOVE_PER_STEP, TURN_PER_STEP
 from raes_gym.envs.mujoco.data import Array, Data
 from raes_gym.envs.mujoco.parts import norm
 from raes_gym.envs.mujoco.robot import Robot, Verdict
@@ -83,6 +83,7 @@ class Arm(Robot):
 
 class ArmReach(Arm):
     xml_file = str(_ASSETS / "reach.xml")
+    instruction = ARM_TASKS["raes_gym/ArmReach-v0"].instruction
 
     def place_props(self, data: Data) -> None:
         # Well to one side, where the hand neither starts nor is likely to wander.
@@ -118,6 +119,7 @@ class CubeTask(Arm):
 
 class ArmLift(CubeTask):
     xml_file = str(_ASSETS / "lift.xml")
+    instruction = ARM_TASKS["raes_gym/ArmLift-v0"].instruction
 
     def place_props(self, data: Data) -> None:
         super().place_props(data)
@@ -131,6 +133,7 @@ class ArmLift(CubeTask):
 
 class ArmPickPlace(CubeTask):
     xml_file = str(_ASSETS / "pick_place.xml")
+    instruction = ARM_TASKS["raes_gym/ArmPickPlace-v0"].instruction
 
     def place_props(self, data: Data) -> None:
         super().place_props(data)

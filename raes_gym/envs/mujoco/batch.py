@@ -7,9 +7,10 @@ This calls the C interface beneath `mujoco.batch` (mjbatch.h), because the Pytho
 import ctypes
 import functools
 import os
+import re
 import weakref
 from collections.abc import Callable
-from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -21,22 +22,54 @@ from raes_gym.core.errors import InputError
 from raes_gym.envs.mujoco.data import STATE_FIELDS, Array
 from raes_gym.envs.mujoco.robot import Robot
 
-_SELECTION = (c_void_p, c_char_p, c_int)  # the batch, int32 slots, and their number
-PROTOTYPES: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
-    "mjb_defaultConfig": (None, c_void_p),
-    "mjb_makeBatch": (c_void_p, c_void_p, c_int, c_void_p, c_char_p, c_int),
-    "mjb_deleteBatch": (None, c_void_p),
-    "mjb_state": (c_void_p, c_void_p),
-    "mjb_stateComponent": (c_void_p, c_void_p, c_int, POINTER(c_int)),
-    "mjb_warning": (c_void_p, c_void_p),
-    "mjb_output": (c_void_p, c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)),
-    "mjb_error": (c_char_p, c_void_p, c_int),
-    "mjb_getData": (None, c_void_p, c_int, c_void_p),
-    "mjb_reset": (c_int, *_SELECTION, c_void_p, c_int),
-    "mjb_forward": (c_int, *_SELECTION, c_int),
-    "mjb_step": (c_int, *_SELECTION, c_int, c_int),
-    "mjb_apply": (c_int, *_SELECTION, c_void_p, c_void_p, c_int),
-}
+# As mjbatch.h has them. The ctypes prototypes are derived from these.
+DECLARATIONS = (
+    "void mjb_defaultConfig(mjBatchConfig* config)",
+    "mjBatch* mjb_makeBatch(const mjModel* m, int nsim, const mjBatchConfig* config, char* error, "
+    "int error_sz)",
+    "void mjb_deleteBatch(mjBatch* b)",
+    "mjtNum* mjb_state(mjBatch* b)",
+    "mjtNum* mjb_stateComponent(mjBatch* b, int component, int* size)",
+    "mjWarningStat* mjb_warning(mjBatch* b)",
+    "void* mjb_output(mjBatch* b, const char* name, int* size, int* elemsize)",
+    "const char* mjb_error(const mjBatch* b, int sim)",
+    "void mjb_getData(mjBatch* b, int sim, mjData* d)",
+    "int mjb_reset(mjBatch* b, const int* ids, int nid, const int* key, int stage)",
+    "int mjb_forward(mjBatch* b, const int* ids, int nid, int stage)",
+    "int mjb_step(mjBatch* b, const int* ids, int nid, int nstep, int stage)",
+    "int mjb_apply(mjBatch* b, const int* ids, int nid, mjfBatchFunc func, void* arg, int save)",
+)
+_TYPES = (
+    "typedef void (*mjfBatchFunc)(const mjModel* m, mjData* d, int sim, void* arg);",
+    "typedef struct mjBatchConfig_ { int nthread; mjtBool persistent; } mjBatchConfig;",
+)
+# Every forward pass computes these afresh. Any other field may keep a value from an earlier step, which in
+# an MjData that slots share would be another slot's.
+_ALWAYS_COMPUTED = frozenset(
+    [
+        "xpos",
+        "xquat",
+        "xmat",
+        "xipos",
+        "ximat",
+        "xanchor",
+        "xaxis",
+        "geom_xpos",
+        "geom_xmat",
+        "site_xpos",
+        "site_xmat",
+        "subtree_com",
+        "cdof",
+        "cinert",
+        "cvel",
+        "ten_length",
+        "ten_velocity",
+        "qfrc_bias",
+        "qfrc_constraint",
+        "qacc",
+    ]
+)
+_C_TYPES = {"void": None, "int": c_int, "const char*": c_char_p}  # all others are pointers
 _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
 _VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
 _ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
@@ -45,7 +78,14 @@ _UNSTABLE = slice(int(mujoco.mjtWarning.mjWARN_BADQPOS), int(mujoco.mjtWarning.m
 
 
 class _Config(ctypes.Structure):
-    _fields_ = (("nthread", c_int), ("persistent", ctypes.c_bool), ("later_additions", ctypes.c_byte * 256))
+    _fields_ = (("nthread", c_int), ("persistent", ctypes.c_bool))
+
+
+def interface_is_known() -> bool:
+    """Whether the installed MuJoCo's own header declares all that is called here, word for word."""
+    header = Path(mujoco.__file__).parent / "include/mujoco/mjbatch.h"
+    text = " ".join(re.sub("//.*", "", header.read_text()).split()) if header.is_file() else ""
+    return all(each in text for each in (*_TYPES, *(f"MJAPI {each};" for each in DECLARATIONS)))
 
 
 @functools.cache
@@ -53,9 +93,10 @@ def _library() -> ctypes.CDLL:
     folder = Path(mujoco.__file__).parent
     path = next(each for each in folder.iterdir() if each.name.startswith(("libmujoco.", "mujoco.dll")))
     library = ctypes.CDLL(str(path))
-    for name, (result, *parameters) in PROTOTYPES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, parameters
+    for declaration in DECLARATIONS:
+        kinds, names = zip(*(each.rsplit(" ", 1) for each in re.split(r"\(|, ", declaration)), strict=True)
+        function = getattr(library, names[0])
+        function.restype, *function.argtypes = (_C_TYPES.get(kind, c_void_p) for kind in kinds)
     return library
 
 
@@ -89,10 +130,11 @@ class BatchPhysics:
         self._reads_forces = not _FORCE_FIELDS.isdisjoint(robot.reads)
         # An MjData for each thread stays in the cache, so slots get their own only where it must last.
         self._persistent = bool(
-            self._reads_forces
+            not _ALWAYS_COMPUTED.issuperset(robot.reads)
             or robot.reads_are_current
             or robot.render_mode
             or model.nplugin
+            or model.nhistory
             or model.opt.enableflags
         )
         error = ctypes.create_string_buffer(1000)

@@ -1,10 +1,12 @@
 """Which registered envs can run on `mujoco.batch`. Importing this loads no MuJoCo."""
 
 import dataclasses
+import logging
 import os
 import sys
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from raes_gym.stepping.simulator import Simulator
@@ -26,7 +28,8 @@ _GYMNASIUM_TASKS = {
         ("humanoids", "humanoidstandup", "HumanoidStandup"),
     ]
 }
-# The releases whose mjbatch.h is known to declare what batch.py calls.
+# The releases on which the tests compare every packaged task with `gym.make`. Others are compared when used.
+TESTED_MUJOCO, TESTED_GYMNASIUM = {"4.2.0"}, {"1.4.0"}
 _OLDEST_MUJOCO, _FIRST_UNKNOWN_MUJOCO = (4, 2), (5, 0)
 _CALLBACKS = ("control", "passive", "sensor", "contactfilter", "act_dyn", "act_gain", "act_bias")
 _BATCHED_RENDER_MODES = (None, "rgb_array", "depth_array", "rgbd_tuple")
@@ -43,10 +46,30 @@ def batched_simulator(spec: EnvSpec, num_envs: int, threads: int | None) -> Simu
     if task is None or not spec.kwargs.keys() <= task.keywords() or not _mujoco_can_batch():
         return None
     from raes_gym.envs.mujoco.batched_simulator import BatchedSimulator
+    from raes_gym.envs.mujoco.parity import difference
 
     if limit == -1:  # Gymnasium's way to ask for no time limit
         spec = dataclasses.replace(spec, max_episode_steps=None)
-    return BatchedSimulator(task(**spec.kwargs), spec, num_envs, threads or usable_cores())
+    try:
+        robot = task(**spec.kwargs)
+        if not _is_tested(task, spec) and difference(task, spec, robot.model):
+            return None
+        return BatchedSimulator(robot, spec, num_envs, threads or usable_cores())
+    except Exception as error:  # `gym.make` either builds it, or refuses it in its own words
+        logging.getLogger("raes_gym").info("%s cannot be batched: %r", spec.id, error)
+        return None
+
+
+def _is_tested(task: Any, spec: EnvSpec) -> bool:
+    """Whether it is a packaged task with its own model, on releases that the tests have run on."""
+    import mujoco
+
+    return (
+        task.__module__.startswith("raes_gym.")
+        and "xml_file" not in spec.kwargs
+        and mujoco.mj_versionString() in TESTED_MUJOCO
+        and gym.__version__ in TESTED_GYMNASIUM
+    )
 
 
 def batched_task(spec: EnvSpec) -> Any:
@@ -70,6 +93,10 @@ def _mujoco_can_batch() -> bool:
 
     release = tuple(map(int, mujoco.mj_versionString().split(".")[:2]))
     if not _OLDEST_MUJOCO <= release < _FIRST_UNKNOWN_MUJOCO:
+        return False
+    from raes_gym.envs.mujoco.batch import interface_is_known
+
+    if mujoco.mj_versionString() not in TESTED_MUJOCO and not interface_is_known():
         return False
     # The batch's threads cannot call back into Python.
     return all(getattr(mujoco, f"get_mjcb_{name}")() is None for name in _CALLBACKS)

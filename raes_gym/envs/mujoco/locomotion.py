@@ -21,10 +21,10 @@ from raes_gym.envs.mujoco.parts import (
     norm,
     sum_of_squares,
 )
-from raes_gym.envs.mujoco.robot import Robot, Verdict
+from raes_gym.envs.mujoco.robot import GymnasiumTask, Verdict
 
 
-class Mover(Robot):
+class Mover(GymnasiumTask):
     """A body whose first coordinates say where on the ground it is, which it does not observe by default."""
 
     ground_axes: ClassVar[int] = 2

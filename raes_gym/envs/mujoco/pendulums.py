@@ -5,10 +5,10 @@ from gymnasium.envs.mujoco import inverted_pendulum_v5
 
 from raes_gym.envs.mujoco.data import Array, Data
 from raes_gym.envs.mujoco.parts import add_normal_velocity_noise, add_uniform_noise, all_finite, join
-from raes_gym.envs.mujoco.robot import Robot, Verdict
+from raes_gym.envs.mujoco.robot import GymnasiumTask, Verdict
 
 
-class InvertedPendulum(Robot):
+class InvertedPendulum(GymnasiumTask):
     xml_file = "inverted_pendulum.xml"
     frame_skip = 2
     default_camera_config = inverted_pendulum_v5.DEFAULT_CAMERA_CONFIG
@@ -26,7 +26,7 @@ class InvertedPendulum(Robot):
         return rewards, ~upright, {"reward_survive": rewards}
 
 
-class InvertedDoublePendulum(Robot):
+class InvertedDoublePendulum(GymnasiumTask):
     reads = ("site_xpos", "qfrc_constraint")
 
     xml_file = "inverted_double_pendulum.xml"

@@ -7,10 +7,10 @@ from gymnasium.envs.mujoco import pusher_v5, reacher_v5
 
 from raes_gym.envs.mujoco.data import Array, Data
 from raes_gym.envs.mujoco.parts import join, norm, sum_of_squares
-from raes_gym.envs.mujoco.robot import Robot, Verdict
+from raes_gym.envs.mujoco.robot import GymnasiumTask, Verdict
 
 
-class _Arm(Robot):
+class _Arm(GymnasiumTask):
     reads = ("xpos",)
 
     reward_dist_weight: float = 1

@@ -1,6 +1,7 @@
 """The base class of batched tasks, which is also their single Gymnasium env."""
 
 import inspect
+import string
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
@@ -12,9 +13,11 @@ from gymnasium.envs.mujoco.mujoco_env import expand_model_path
 from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 from gymnasium.utils import EzPickle
 
-from raes_gym.core.batches import Indices, Space, map_leaves, pick
+from raes_gym.core.batches import Indices, Space, children, map_leaves, pick
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
+from raes_gym.core.opengl import keep_renderers_apart
+from raes_gym.envs.mujoco.cameras import Cameras
 from raes_gym.envs.mujoco.data import STATE_FIELDS, Array, Data, Physics
 
 # Rewards, which rows terminated (None if none ever does), and an array for each info key.
@@ -39,9 +42,13 @@ class Robot(gym.Env[Any, Any], EzPickle):
     memory: ClassVar[Mapping[str, tuple[int, ...]]] = {}
     # MuJoCo leaves computed fields one substep behind. If true, those of position and velocity are current.
     reads_are_current: ClassVar[bool] = False
+    # The task in words, which is observed along with the cameras.
+    instruction: ClassVar[str | None] = None
 
     xml_file: str  # a path that starts with "/", "." or "~", or the name of one of Gymnasium's models
     frame_skip: int = 1
+    cameras: Sequence[str] = ()  # of the model; the observation gains "images", by these names
+    image_size: int = 96
     render_mode: str | None = None
     width: int = 480
     height: int = 480
@@ -68,13 +75,32 @@ class Robot(gym.Env[Any, Any], EzPickle):
         self.dt: float = self.model.opt.timestep * self.frame_skip
         self.metadata = {**self.metadata, "render_fps": round(1 / self.dt)}
         self.mujoco_renderer = self.renderer_of(self.data)
-        low, high = self.model.actuator_ctrlrange.astype(np.float32).T
-        self.action_space = spaces.Box(low, high)
+        self.action_space = spaces.Box(*self._control_ranges().astype(np.float32).T)
         self.setup()
+        self._cameras: Cameras | None = None
         self._physics = _OneSlot(self)
         if not hasattr(self, "observation_space"):
             sample, _ = self.reset_slots(self._physics, _ONLY_SLOT, [np.random.default_rng(0)], None)
             self.observation_space = _unbounded_space(sample)
+        if self.cameras:
+            self._cameras = Cameras(self.model, self.cameras, self.image_size)
+            self._observes_a_dict = isinstance(self.observation_space, spaces.Dict)
+            self.observation_space = self._space_with(self._cameras)
+
+    def _control_ranges(self) -> Array:
+        """An actuator without a `ctrlrange` is unlimited, though the model states its range as 0 to 0."""
+        ranges: Array = self.model.actuator_ctrlrange
+        return np.where(ranges.any(axis=1, keepdims=True), ranges, [-np.inf, np.inf])
+
+    def _space_with(self, cameras: Cameras) -> Space:
+        own = children(self.observation_space) if self._observes_a_dict else {"state": self.observation_space}
+        added: dict[str, Space] = {"images": cameras.space}
+        if self.instruction:
+            characters = "".join(sorted({*string.printable, *self.instruction}))
+            added["instruction"] = spaces.Text(max(len(self.instruction), 200), charset=characters)
+        if taken := own.keys() & added.keys():
+            raise InputError(f"{type(self).__name__} observes {min(taken)!r}, which cameras add. Rename it.")
+        return spaces.Dict([*own.items(), *added.items()])
 
     @classmethod
     def keywords(cls) -> set[str]:
@@ -133,7 +159,7 @@ class Robot(gym.Env[Any, Any], EzPickle):
         data = Data(physics, slots, rngs, options)
         self.start(data)
         data.forward()
-        return self.observe(data), self.start_info(data)
+        return self._with_images(self.observe(data), data), self.start_info(data)
 
     def step_slots(
         self, physics: Physics, slots: Indices, actions: Any
@@ -145,16 +171,26 @@ class Robot(gym.Env[Any, Any], EzPickle):
         data.save()
         physics.step(slots)
         rewards, terminated, infos = self.judge(data, actions)
-        observations = self.observe(data)
+        observations = self._with_images(self.observe(data), data)
         data.save()
         if terminated is None:
             terminated = np.zeros(len(slots), np.bool_)
         return observations, np.array(rewards, np.float64), terminated, infos
 
+    def _with_images(self, observations: Any, data: Data) -> Any:
+        if self._cameras is None:
+            return observations
+        seen = dict(observations) if self._observes_a_dict else {"state": observations}
+        seen["images"] = self._cameras.draw(data.qpos, data.mocap_pos, data.mocap_quat)
+        if self.instruction:
+            seen["instruction"] = (self.instruction,) * len(data)
+        return seen
+
     def fresh_memory(self, num_slots: int) -> dict[str, Array]:
         return {name: np.zeros((num_slots, *shape)) for name, shape in self.memory.items()}
 
     def renderer_of(self, data: Any) -> MujocoRenderer:
+        keep_renderers_apart()
         return MujocoRenderer(
             self.model,
             data,
@@ -199,11 +235,22 @@ class Robot(gym.Env[Any, Any], EzPickle):
         return pick(self.observation_space, self.in_space(observations), 0), info
 
 
+class GymnasiumTask(Robot):
+    """One of Gymnasium's own tasks, which takes the arguments and has the spaces that it has there."""
+
+    @classmethod
+    def keywords(cls) -> set[str]:
+        return super().keywords() - {"cameras", "image_size"}
+
+    def _control_ranges(self) -> Array:
+        return np.array(self.model.actuator_ctrlrange)
+
+
 def draw(renderer: MujocoRenderer, render_mode: str | None) -> Any:
-    """A frame, in the renderer's own OpenGL context: Gymnasium draws into whichever was used last."""
+    """A frame. A window, too, is drawn in its own OpenGL context, and not in whichever was used last."""
     if render_mode is None:
         return None
-    if renderer.viewer is not None:
+    if render_mode == "human" and renderer.viewer is not None:
         renderer.viewer.make_context_current()
     return renderer.render(render_mode)
 
@@ -266,5 +313,5 @@ def _in_row_order(_: Space, actions: Any) -> Array:
     return np.ascontiguousarray(actions)
 
 
-def _as_own_array(space: Space, values: Any) -> Array:
-    return np.array(values, space.dtype, order="C")
+def _as_own_array(space: Space, values: Any) -> Any:
+    return tuple(values) if type(space) is spaces.Text else np.array(values, space.dtype, order="C")

@@ -49,7 +49,10 @@ def _with_listed_pairs(model: Any, xml_path: str) -> Any:
     geoms = pairs["geom"]
     if not len(geoms):
         return _without_contacts(model)
-    listed = _compile_with_pairs(xml_path, len(geoms))
+    try:
+        listed = _compile_with_pairs(xml_path, len(geoms))
+    except (ValueError, IndexError):  # `MjSpec` goes by a file's suffix, and the file may have changed
+        return model
     if not _same_but_for_pairs(model, listed):  # changed since it was compiled
         return model
     # The compiler sorts pairs and fills in defaults, so every value is written over.

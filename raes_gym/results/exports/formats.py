@@ -25,7 +25,7 @@ def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) 
         raise InputError(f"The view {given['view']!r} is not one of {', '.join(get_args(MinariView))}.")
     target, remarks = local_target(out), []
     run = StoredRun(run.store)  # afresh, so that what is checked is what is read
-    with staged_directory(target) as directory, progress("Exporting"):
+    with staged_directory(target) as directory, progress("Exporting", len(run.episodes)) as advance:
         require_integrity(run)
         if not len(run.episodes):
             raise InputError(f"{run.store} has no episodes to export.")
@@ -43,5 +43,5 @@ def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) 
             with needs_extra("minari"):
                 from raes_gym.results.exports.minari_export import export_minari
 
-            remarks = export_minari(run, directory, target, **given)
+            remarks = export_minari(run, directory, target, advance, **given)
     return [*remarks, *(f"The run is incomplete: {reason}." for reason in run.unsealed[:1])]

@@ -8,7 +8,7 @@ import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import h5py  # noqa: F401  Minari loads it late, and its absence is to be reported with Minari's
 import minari
@@ -18,19 +18,24 @@ from gymnasium.envs.registration import EnvSpec
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
+from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.batches import ARRAY_SPACES, Space, leaves, map_leaves, stack
 from raes_gym.core.errors import InputError, NotReplayable
 from raes_gym.core.space_json import space_from_json
 from raes_gym.core.wording import counted
 from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env, EnvName
+from raes_gym.episodes.entry import UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.verification.replay import restore_all
 
+Advance: TypeAlias = Callable[[int], None]
+
 _DATASET_NAME = re.compile(r"[-\w]+-v\d+")
+_LARGEST_ATTRIBUTE = 64_000  # bytes
 _SPARE_BYTES = 2**26  # twice the most that HDF5 caches
 
 
@@ -38,6 +43,7 @@ def export_minari(
     run: StoredRun,
     directory: Path,
     target: Path,
+    advance: Advance,
     view: str = "participant",
     env: Env | EnvName | None = None,
 ) -> list[str]:
@@ -50,7 +56,7 @@ def export_minari(
     for table, name in zip(tasks, names, strict=True):
         root, dataset_id = _identity(target / name)
         bounded = view == "participant" and table.task.bounds is not None
-        storage = _write(table, directory / name / "data", bounded, env)
+        storage = _write(table, directory / name / "data", bounded, env, advance)
         described = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
@@ -59,6 +65,12 @@ def export_minari(
         }
         storage.update_metadata(described | ({"algorithm_name": run.request.policy} if run.request else {}))
         remarks.append(f"With MINARI_DATASETS_PATH={root}, open it by minari.load_dataset({dataset_id!r}).")
+        entries = (entry for part in table.parts for entry in part.entries() if entry.steps)
+        if not bounded and (unheld := sum(not _holds_options(entry) for entry in entries)):
+            remarks.append(
+                f"Minari cannot hold the reset options of {counted(unheld, 'episode')}, so their seeds are "
+                "left out too. Their metadata has the options as JSON, under reset_options."
+            )
     if empty := len(run.episodes) - sum(int(np.count_nonzero(each.column("steps"))) for each in tasks):
         remarks.append(f"Left out {counted(empty, 'episode')} without a step, which Minari cannot hold.")
     return remarks
@@ -82,7 +94,7 @@ def _identity(dataset: Path) -> tuple[Path, str]:
     return dataset.parent, dataset.name
 
 
-def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None) -> Any:
+def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None, advance: Advance) -> Any:
     task = table.task
     if bounded:
         observed, acted = task.rules.observation_space, task.rules.action_space
@@ -96,9 +108,15 @@ def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | Non
     episodes = (each for part in table.parts for each in restore_all(part, env) if each.steps)
     width = sum(codec.row.itemsize for codec in task.codecs.values())
     roomy = _while_there_is_room(data, episodes, lambda episode: 2 * width * episode.steps)
-    storage.update_episodes(_buffer(each, observed, acted, bounded) for each in roomy)
-    storage.update_episode_metadata(_while_there_is_room(data, _metadata(table), lambda _: 0))
+    storage.update_episodes(_buffer(each, observed, acted, bounded) for each in _counted(roomy, advance))
+    storage.update_episode_metadata(_while_there_is_room(data, _metadata(table, bounded), lambda _: 0))
     return storage
+
+
+def _counted(episodes: Iterable[Episode], advance: Advance) -> Iterator[Episode]:
+    for episode in episodes:
+        yield episode
+        advance(1)
 
 
 def _while_there_is_room(place: Path, items: Iterable[Any], size_of: Callable[[Any], int]) -> Iterator[Any]:
@@ -140,9 +158,12 @@ def _buffer(episode: Episode, observed: Space, acted: Space, bounded: bool) -> A
         infos = {key: infos[key] for key in task.rules.visible_info_keys}
     elif task.bounds:
         actions = task.rules.to_simulator(actions)
+    # With the seed, anyone could replay what was withheld. Without its options, it gives another episode.
+    seed, options = (None, None) if bounded or not _holds_options(entry) else (entry.seed, _options(entry))
     last = np.arange(episode.steps) == episode.steps - 1
     return EpisodeBuffer(
-        seed=None if bounded else entry.seed,  # with the seed, anyone could replay what was withheld
+        seed=seed,
+        options=options,
         observations=map_leaves(_listed, observed, observations),
         actions=map_leaves(_listed, acted, actions),
         rewards=rewards,
@@ -151,6 +172,31 @@ def _buffer(episode: Episode, observed: Space, acted: Space, bounded: bool) -> A
         truncations=last & (entry.truncated or not entry.terminated),
         infos={key.replace("/", "%2F"): _info_column(values) for key, values in infos.items()},
     )
+
+
+def _options(entry: Entry) -> Any:
+    return argument_from_json(json.loads(entry.options or "null"))
+
+
+def _holds_options(entry: Entry) -> bool:
+    """Minari keeps those of a reset as HDF5 attributes: numbers, texts and small arrays, in dicts."""
+    return entry.options != UNSTORABLE and _fits_attributes(_options(entry) or {})
+
+
+def _fits_attributes(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(
+            "/" not in key and _fits_attributes(item) and (not isinstance(item, dict) or item)
+            for key, item in value.items()
+        )
+    texts = value if isinstance(value, list | tuple) else [value]
+    if all(isinstance(text, str) and "\0" not in text for text in texts):
+        return True
+    try:
+        array = np.asarray(value)
+    except ValueError:  # ragged
+        return False
+    return array.dtype.kind in "biuf" and array.nbytes <= _LARGEST_ATTRIBUTE
 
 
 def _listed(space: Space, column: Any) -> Any:
@@ -172,8 +218,9 @@ def _info_column(values: list[Any]) -> Any:
     return column
 
 
-def _metadata(table: TaskTable) -> Iterator[dict[str, str]]:
+def _metadata(table: TaskTable, bounded: bool) -> Iterator[dict[str, str]]:
     for part in table.parts:
         for entry in part.entries():
             if entry.steps:
-                yield {"episode_id": entry.episode_id, "ending": entry.ending}
+                unheld = {} if bounded or _holds_options(entry) else {"reset_options": str(entry.options)}
+                yield {"episode_id": entry.episode_id, "ending": entry.ending, **unheld}

@@ -1,17 +1,14 @@
-import ctypes
 import dataclasses
 import inspect
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import gymnasium as gym
 import mujoco
 import pytest
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from raes_gym.envs.mujoco.batch import PROTOTYPES
+from raes_gym.envs.mujoco.batch import interface_is_known
 from raes_gym.envs.mujoco.catalog import batched_simulator, batched_task
 from raes_gym.envs.mujoco.locomotion import Hopper
 from tests.envs.mujoco.tasks import TASKS
@@ -82,13 +79,7 @@ def test_a_release_without_the_known_batch_interface_is_declined(monkeypatch, re
 
 
 def test_the_c_functions_are_called_as_mujoco_declares_them():
-    header = (Path(mujoco.__file__).parent / "include/mujoco/mjbatch.h").read_text()
-    for name, prototype in PROTOTYPES.items():
-        result, parameters = re.search(rf"MJAPI (.+) {name}\(([^)]*)\)", header).groups()
-        types = [result, *(parameter.rsplit(maxsplit=1)[0].strip() for parameter in parameters.split(","))]
-        declared = [{"void": None, "int": ctypes.c_int}.get(t, "pointer") for t in types]
-        assert [t if t in (None, ctypes.c_int) else "pointer" for t in prototype] == declared, name
-    assert re.search(r"mjBatchConfig_ \{.*\n +int nthread;.*\n +mjtBool persistent;", header)
+    assert interface_is_known()
 
 
 def test_asking_about_another_env_loads_no_mujoco():
