@@ -45,11 +45,13 @@ class BatchedSimulator:
     engine = "mujoco.batch"
     repeats_resets = True
     has_masks = False
+    array_form = None
 
     def __init__(self, robot: Robot, spec: EnvSpec, num_envs: int, threads: int) -> None:
         self.num_envs = num_envs
         self.spec: EnvSpec | None = spec
         self.recipe = Recipe.of_spec(spec)
+        self.slot_recipes: dict[int, Recipe] = {}
         self.observation_space = robot.observation_space
         self.action_space = robot.action_space
         self.metadata = robot.metadata

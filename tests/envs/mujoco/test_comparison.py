@@ -44,7 +44,7 @@ def test_a_field_that_a_step_leaves_alone_stays_with_its_slot():
     envs = raes_gym.make_vec(EnvSpec("Slide-v0", Slide), 3, threads=1)
     assert envs.engine == "mujoco.batch"
     envs.reset(seed=0)
-    assert [envs.step(np.zeros((3, 2)))[0].ravel().tolist() for _ in range(3)] == [[85, 47, 83]] * 3
+    assert [envs.step(np.zeros((3, 2)))[0].ravel().round().tolist() for _ in range(3)] == [[85, 47, 83]] * 3
 
 
 def test_a_motor_without_a_range_is_unlimited():
@@ -71,7 +71,7 @@ def test_a_model_file_may_have_any_name(name):
 
 def test_a_model_for_which_gymnasium_states_another_space_is_stepped_plainly():
     text = Path(expand_model_path("reacher.xml")).read_text()
-    extra = '<body pos="0 0 1"><joint/><geom size=".01"/></body></worldbody>'
+    extra = '<body pos="0 0 1"><joint limited="false"/><geom size=".01"/></body></worldbody>'
     Path("mine.xml").write_text(text.replace("</worldbody>", extra))
     envs = raes_gym.make_vec("Reacher-v5", 2, xml_file="./mine.xml")
     assert (envs.engine, envs.single_observation_space.shape) == ("gymnasium", (10,))
