@@ -6,21 +6,26 @@ a result means finished, a start marker alone means unknown, and neither means t
 
 import copy
 import dataclasses
+import hashlib
+import os
+import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from raes_gym.core.errors import DamagedRun, InputError, StorageError
 from raes_gym.episodes.recorder import Recorder
 from raes_gym.runs import documents
-from raes_gym.runs.documents import MANIFEST_KEY, RUN_KEY, Header, Manifest, Result, RunFile, Start
+from raes_gym.runs.documents import MANIFEST_KEY, RESULT, RUN_KEY, Header, Manifest, Result, RunFile, Start
+from raes_gym.runs.local_files import draft_beside
 from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance, now
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import Request
-from raes_gym.runs.store import Store
+from raes_gym.runs.store import LocalStore, Store
 from raes_gym.runs.tags import checked_tags
 from raes_gym.runs.writer import PartWriter, file_name
 
@@ -32,6 +37,8 @@ class AcceptedRun:
     store: Store
     file: RunFile
     vouched: bool
+    # The start markers that this process has taken, until their shards are published.
+    markers: "dict[Attempt, bytes]" = dataclasses.field(default_factory=dict, compare=False)
 
     @property
     def request(self) -> Request:
@@ -115,13 +122,15 @@ def _differences(stored: Any, asked: Any, path: str) -> Iterator[str]:
 
 
 def open_attempts(accepted: AcceptedRun, *, retry_unknown: bool = False) -> list[Attempt]:
-    """What may be played now: absent shards and, only if asked, unknown ones."""
+    """What may be played now: absent shards and, only if asked, unknown ones. Publishes what was kept."""
     shards = range(accepted.request.shard_count)
     if accepted.store.read(RUN_KEY) is None:
         return [Attempt(shard, 0) for shard in shards]
     run = StoredRun(accepted.store)
     if MANIFEST_KEY in run.keys:
         return []
+    if _publish_kept(run):
+        run = StoredRun(accepted.store)
     following: dict[int, int] = {}
     for shard, number in _starts(run):
         following[shard] = number + 1
@@ -137,7 +146,7 @@ def _starts(run: StoredRun) -> list[Attempt]:
 def is_open(accepted: AcceptedRun, attempt: Attempt) -> bool:
     """Whether a claim could still succeed. Raises if this process does not see the run that was accepted."""
     store = accepted.store
-    if store.read(RUN_KEY) != documents.encode(accepted.file):
+    if (store.read(RUN_KEY) or b"").rstrip() != documents.encode(accepted.file).rstrip():
         raise StorageError(
             f"A worker does not find the run at {store}. Give a bucket, or a directory that all share."
         )
@@ -150,7 +159,10 @@ def claim(accepted: AcceptedRun, attempt: Attempt) -> bool:
     key = documents.start_key(*attempt)
     marker = documents.encode(Start(nonce=uuid.uuid4().hex, started_at=now(), vouched=accepted.vouched))
     # A client that repeats a write whose reply was lost is told that its own marker exists.
-    return accepted.store.create(key, marker) or accepted.store.read(key) == marker
+    taken = accepted.store.create(key, marker) or accepted.store.read(key) == marker
+    if taken:
+        accepted.markers[attempt] = marker
+    return taken
 
 
 @contextmanager
@@ -169,10 +181,55 @@ def publishing(
         recorder.close()
         seal = writer.seal(accepted.file)
         assert seal.episodes == len(shard.trials), "every trial of a shard has exactly one episode"
-        for table, file in seal.files.items():
-            store.create(documents.data_key(file.sha256), directory / file_name(table))
-    result = Result(attempt=attempt.number, header=header, seal=seal)
-    store.create(documents.result_key(shard.number), documents.encode(result))  # or else the first one stands
+        result = Result(attempt=attempt.number, header=header, seal=seal)
+        kept = _kept_at(store, accepted.markers.pop(attempt))
+        try:
+            _publish(store, shard.number, result, directory)
+        except BaseException as error:
+            if _keep(directory, result, kept) and isinstance(error, StorageError):
+                raise StorageError(
+                    f"{error} Shard {shard.number} was played, and is kept in {kept}. "
+                    "The same command on that machine publishes it."
+                ) from error
+            raise
+
+
+def _publish(store: Store, shard: int, result: Result, directory: Path) -> None:
+    for table, file in result.seal.files.items():
+        store.create(documents.data_key(file.sha256), directory / file_name(table))
+    store.create(documents.result_key(shard), documents.encode(result))  # or else the first one stands
+
+
+def _kept_at(store: Store, marker: bytes) -> Path:
+    """Named by its start marker, so that it can answer no other attempt, in no other run."""
+    return store.unpublished / hashlib.sha256(marker.rstrip()).hexdigest()[:32]
+
+
+def _keep(directory: Path, result: Result, kept: Path) -> bool:
+    draft = draft_beside(kept)
+    try:
+        (directory / RESULT).write_bytes(documents.encode(result))
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(directory, draft)
+        draft.rename(kept)
+    except OSError:
+        return False
+    return True
+
+
+def _publish_kept(run: StoredRun) -> bool:
+    """Whether any shard that was played here earlier has now been published."""
+    store, published = run.store, False
+    for attempt in _starts(run) if os.path.isdir(store.unpublished) else ():  # noqa: PTH112
+        kept = _kept_at(store, store.read(documents.start_key(*attempt)) or b"")
+        if result := documents.load(LocalStore(kept), RESULT, Result):
+            if attempt.shard in run.unknown_shards:
+                _publish(store, attempt.shard, result, kept)
+                published = True
+            shutil.rmtree(kept, ignore_errors=True)
+            with suppress(OSError):
+                store.unpublished.rmdir()
+    return published
 
 
 def seal(accepted: AcceptedRun) -> bool:

@@ -13,6 +13,7 @@ from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending
 from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
 from raes_gym.episodes.entry import Entry, Note
+from raes_gym.runs.arrow_columns import column_of_array, column_of_values
 
 _TYPES: dict[Any, Any] = {
     int: pa.int64(),
@@ -37,7 +38,7 @@ VERSION_1_EPISODE_SCHEMA = pa.schema(list(EPISODE_SCHEMA)[: Entry._fields.index(
 
 def tuples_to_batch(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.RecordBatch:
     columns = zip(zip(*rows, strict=True), schema, strict=True)
-    return pa.record_batch([pa.array(values, field.type) for values, field in columns], schema=schema)
+    return pa.record_batch([column_of_values(values, field.type) for values, field in columns], schema=schema)
 
 
 def with_all_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -68,13 +69,13 @@ def track_schema(row: np.dtype[Any]) -> pa.Schema:
 def rows_to_batch(
     schema: pa.Schema, episodes: NDArray[Any], steps: NDArray[Any], rows: Rows
 ) -> pa.RecordBatch:
-    columns = [pa.array(episodes), pa.array(steps)]
+    columns = [column_of_array(episodes), column_of_array(steps)]
     for field in list(schema)[2:]:
         values = rows.packed[field.name]
         if values.dtype == TEXT_FIELD:
-            columns.append(pa.array([rows.texts[key] for key in values.tolist()], field.type))
+            columns.append(column_of_values([rows.texts[key] for key in values.tolist()], field.type))
             continue
-        flat = pa.array(np.require(values, requirements=["C", "A"]).reshape(-1))
+        flat = column_of_array(values)
         columns.append(pa.FixedSizeListArray.from_arrays(flat, type=field.type) if values.ndim > 1 else flat)
     return pa.record_batch(columns, schema=schema)
 
@@ -117,7 +118,7 @@ def check_batch(batch: pa.RecordBatch) -> None:
     for field, column in zip(batch.schema, batch.columns, strict=True):
         if not field.nullable and (column.null_count or getattr(column, "values", column).null_count):
             raise ValueError(f"column {field.name} has gaps")
-        if field.name == "ending" and not set(column.to_pylist()) <= set(Ending):
+        if field.name == "ending" and not set(column.unique().to_pylist()) <= set(Ending):
             raise ValueError("an episode has an unknown ending")
         if field.name.endswith("#dtype") and column.to_numpy().max(initial=0) >= len(ACTION_DTYPES):
             raise ValueError("an action has an unknown dtype")

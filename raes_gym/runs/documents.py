@@ -13,7 +13,7 @@ from raes_gym.core.space_json import canonical_json, reading
 from raes_gym.episodes.task import Task
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request
-from raes_gym.runs.store import Store
+from raes_gym.runs.store import LocalStore, Store
 from raes_gym.runs.tags import Tags, checked_tags
 
 FORMAT_VERSION = 2
@@ -22,6 +22,7 @@ MANIFEST_KEY = "manifest.json"
 HEADER, SEAL, RESULT = "header.json", "seal.json", "result.json"  # in the directory of a part
 EPISODES = "episodes"  # the episode table, which is stored beside the tracks
 NOTES = "notes"  # the table of notes, which only a part with some has
+RECOVERED = "Its process ended without closing it, and it was sealed later."  # the detail of a cut episode
 
 Sha256 = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -34,6 +35,7 @@ class RunFile(Model):
     request: Request | None = None
     nonce: str | None = None  # tells apart two commands whose policy or env the request cannot pin
     tags: Tags | None = None  # an evaluation's
+    id: str | None = None  # a recording's, at random, so that another's writers do not fit in
 
 
 class Share(Model):
@@ -53,6 +55,9 @@ class Header(Model):
     version: int | None = None  # of this part's format; None for 1. A later writer may join an older run.
     tags: Tags | None = None  # a recording's
     share: Share | None = None
+    run: Sha256 | None = None  # a writer's place: the checksum of its run file, and its number
+    writer: int | None = None
+    kernel: str | None = None  # on which the writer holds its lock; None if it got none
 
     @classmethod
     def of(
@@ -78,6 +83,15 @@ class StoredFile(Model):
     size: int
 
 
+class Recovery(Model):
+    """Discloses that a writer was sealed after its process had gone. Episodes are given by number."""
+
+    sealed_at: str
+    interrupted: list[int]  # cut off, and kept as far as they were stored
+    lost: list[int]  # begun, with too little stored to keep
+    forced: bool  # on the caller's word that the process was gone
+
+
 class Seal(Model):
     """Binds a finished part: the checksums of its run file and header, and the bytes of its Arrow files."""
 
@@ -85,6 +99,7 @@ class Seal(Model):
     header: Sha256
     files: dict[str, StoredFile]
     episodes: int
+    recovery: Recovery | None = None
 
 
 class Start(Model):
@@ -115,9 +130,24 @@ class Manifest(Model):
 
 
 # What the functions below make, with a group for each number.
-WRITER_PATTERN = re.compile(r"writers/(\d{4,9})/.*")
-START_PATTERN = re.compile(r"shards/(\d{5,9})/start-(\d{1,9})\.json")
-RESULT_PATTERN = re.compile(r"shards/(\d{5,9})/result\.json")
+_WRITER, _SHARD = r"writers/(\d{4}|[1-9]\d{4,8})", r"shards/(\d{5}|[1-9]\d{5,8})"
+WRITER_PATTERN = re.compile(
+    _WRITER + r"/(?:(?:header|seal)\.json|(?:episodes|observations|actions|infos|notes)\.arrows)", re.ASCII
+)
+START_PATTERN = re.compile(_SHARD + r"/start-(0|[1-9]\d{0,8})\.json", re.ASCII)
+RESULT_PATTERN = re.compile(_SHARD + r"/result\.json", re.ASCII)
+DATA_PATTERN = re.compile(r"data/[0-9a-f]{64}\.arrows")
+SIGNATURE_PATTERN = re.compile(r"signatures/[0-9a-f]{16}\.json")
+_PATTERNS = (WRITER_PATTERN, START_PATTERN, RESULT_PATTERN, DATA_PATTERN, SIGNATURE_PATTERN)
+# What file managers leave in a directory that is empty to its user.
+_LITTER = re.compile(r"(?is)(.*/)?(thumbs\.db|desktop\.ini|icon\r)|(__MACOSX|@eaDir|lost\+found)/.*")
+# So that git converts no line ends, and a project's rule against `data/` leaves out no episodes.
+_FOR_GIT = {".gitattributes": b"* -text\n", ".gitignore": b"!/data/\n"}
+
+
+def is_ours(key: str) -> bool:
+    """Whether a run could have a file of this name. Any other is a stray file, which means nothing."""
+    return key in (RUN_KEY, MANIFEST_KEY) or any(pattern.fullmatch(key) for pattern in _PATTERNS)
 
 
 def writer_key(number: int, name: str) -> str:
@@ -149,6 +179,8 @@ def load(store: Store, key: str, kind: type[Document]) -> Document | None:
     if content is None:
         return None
     with reading(key):
+        if content.endswith(b"\r\n"):  # as git checks text out on Windows
+            content = content[:-2] + b"\n"
         data = json.loads(content)
         intact = _spell(data) == content and data.pop("checksum") == json_checksum(data)
         if intact and kind is RunFile and data["version"] > FORMAT_VERSION:
@@ -162,9 +194,9 @@ def load(store: Store, key: str, kind: type[Document]) -> Document | None:
 
 
 def refuse_other_content(store: Store) -> None:
-    """A run goes into an empty place, or joins a run. Nothing else is ever written over or among."""
+    """A run goes into an empty place, or joins a run. A mistyped path must not scatter it among other files."""
     # Keys first: a run that another process opens in between has its run file before any other key.
-    other = next(store.keys(), None)
+    other = next((key for key in store.keys() if not _LITTER.fullmatch(key)), None)  # noqa: SIM118
     if other is None:
         return
     try:
@@ -176,9 +208,16 @@ def refuse_other_content(store: Store) -> None:
 
 
 def open_or_create(store: Store, wanted: RunFile) -> RunFile:
-    """The run file that stands in the store: `wanted`, or whichever came first."""
-    refuse_other_content(store)
+    """The run file that stands in the store: `wanted`, or whichever came first.
+
+    Call `refuse_other_content` when the place is chosen. Files that have come since then are only strays.
+    """
     if (found := load(store, RUN_KEY, RunFile)) is None:
+        if any(map(is_ours, store.keys())):
+            refuse_other_content(store)
+        if isinstance(store, LocalStore):
+            for key, content in _FOR_GIT.items():
+                store.create(key, content)
         store.create(RUN_KEY, encode(wanted))
         found = load(store, RUN_KEY, RunFile)
     assert found

@@ -24,6 +24,7 @@ from raes_gym.runs.arrow_batches import (
     with_all_columns,
 )
 from raes_gym.runs.documents import EPISODES, NOTES, Header, Seal, StoredFile
+from raes_gym.runs.local_files import accessing
 from raes_gym.runs.request import Shard
 from raes_gym.runs.store import Store
 from raes_gym.runs.streams import Stream, Track
@@ -138,14 +139,16 @@ class Part:
 
 
 def check_file(key: str, path: Path, sealed: StoredFile) -> None:
-    if not path.is_file():
-        raise DamagedRun(f"{key} is missing.")
-    if (size := path.stat().st_size) != sealed.size:
+    with accessing(path):
+        if not path.is_file():
+            raise DamagedRun(f"{key} is missing.")
+        size = path.stat().st_size
+    if size != sealed.size:
         raise DamagedRun(f"{key} was changed: it has {size:,} bytes, and {sealed.size:,} were sealed.")
     if file_sha256(path) != sealed.sha256:
         raise DamagedRun(f"{key} was changed: its SHA-256 is not the sealed one.")
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
+    with accessing(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -18,7 +18,7 @@ def local_target(out: Location) -> Path:
     for parent in target.parents:
         if (parent / RUN_KEY).is_file() and any((parent / name).is_dir() for name in ("writers", "shards")):
             raise InputError(
-                f"{out} lies inside the run {parent}, which would no longer verify. Choose a path outside it."
+                f"{out} lies inside the run {parent}, and would be a stray file there. Choose another path."
             )
     return target
 

@@ -1,8 +1,8 @@
 """Where a run lives: a store whose one way to write is atomic create-if-absent."""
 
 import os
+import re
 import shutil
-import uuid
 import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -10,7 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Protocol
 
-from raes_gym.core.errors import DamagedRun, InputError, StorageError, writing
+from raes_gym.core.errors import DamagedRun, InputError, writing
+from raes_gym.runs.local_files import accessing, draft_beside, make_directory, publish
 
 Location = str | os.PathLike[str]
 
@@ -36,8 +37,13 @@ class Store(Protocol):
     def scratch(self) -> AbstractContextManager[Path]:
         """An empty local directory, removed afterwards."""
 
+    @property
+    def unpublished(self) -> Path:
+        """A lasting local directory for what was played and could not be published. It need not exist."""
+
 
 MAX_DOCUMENT_BYTES = 2**26
+_OUR_DIRECTORY = re.compile(r"\.|data|signatures|(writers|shards)(/\d+)?")
 
 
 def check_document_size(key: str, size: int) -> None:
@@ -46,7 +52,7 @@ def check_document_size(key: str, size: int) -> None:
 
 
 class LocalStore:
-    """A directory. A hard link publishes a finished file, as it fails where a rename would overwrite."""
+    """A directory."""
 
     def __init__(self, root: Location) -> None:
         self.root = Path(root).expanduser().absolute()
@@ -55,17 +61,31 @@ class LocalStore:
         return str(self.root)
 
     def keys(self) -> Iterator[str]:
-        for directory, subdirectories, names in os.walk(self.root, onerror=_unless_absent):
+        unreadable: list[OSError] = []
+        for directory, subdirectories, names in os.walk(self.root, onerror=unreadable.append):
             subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
             inside = Path(directory).relative_to(self.root)
             yield from ((inside / name).as_posix() for name in names if not name.startswith("."))
+        for error in unreadable:
+            key = Path(error.filename).relative_to(self.root).as_posix()
+            if isinstance(error, NotADirectoryError):
+                raise InputError(
+                    f"{error.filename} is a file, and a run is a directory. "
+                    "Choose another path or, if it is an archive of a run, unpack it."
+                )
+            if isinstance(error, PermissionError) and not _OUR_DIRECTORY.fullmatch(key):
+                yield f"{key}/"  # a stray one, such as lost+found
+            elif not isinstance(error, FileNotFoundError):
+                with accessing(error.filename):
+                    raise error
 
     def read(self, key: str) -> bytes | None:
         path = self.path(key)
-        if not path.is_file():
-            return None
-        check_document_size(key, path.stat().st_size)
-        return path.read_bytes()
+        with accessing(path):
+            if not path.is_file():
+                return None
+            check_document_size(key, path.stat().st_size)
+            return path.read_bytes()
 
     def path(self, key: str) -> Path:
         return self.root / key
@@ -73,13 +93,13 @@ class LocalStore:
     def create(self, key: str, content: bytes | Path) -> bool:
         target = self.path(key)
         with writing(target):
-            _make_directory(target.parent)
+            make_directory(target.parent)
             if isinstance(content, Path):
-                return _link(content, target)
-            draft = target.with_name(f".{uuid.uuid4().hex}")
+                return not target.exists() and publish(content, target)
+            draft = draft_beside(target)
             try:
                 draft.write_bytes(content)
-                return _link(draft, target)
+                return publish(draft, target)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -89,6 +109,10 @@ class LocalStore:
             directory = TemporaryDirectory(prefix=".", dir=self.root)  # a hard link cannot cross file systems
         with directory as name:
             yield Path(name)
+
+    @property
+    def unpublished(self) -> Path:
+        return self.root / ".unpublished"
 
 
 class TemporaryStore(LocalStore):
@@ -110,36 +134,3 @@ def open_store(location: Location) -> Store:
             f"Cannot keep a run at {location!r}. Give a directory, or the text s3://BUCKET/PREFIX."
         )
     return LocalStore(name)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _make_directory(path: Path) -> None:
-    """Durably, as a start marker in a directory that a power cut loses would be lost too."""
-    if not path.is_dir():
-        _make_directory(path.parent)
-        path.mkdir(exist_ok=True)
-        sync(path.parent)
-
-
-def _link(source: Path, target: Path) -> bool:
-    sync(source)
-    try:
-        target.hardlink_to(source)
-    except FileExistsError:
-        return False
-    sync(target.parent)
-    return True
-
-
-def _unless_absent(error: OSError) -> None:
-    if isinstance(error, NotADirectoryError):
-        raise InputError(f"{error.filename} is a file, and a run is a directory. Choose another path.")
-    if not isinstance(error, FileNotFoundError):
-        raise StorageError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.")

@@ -1,5 +1,6 @@
 """Reads the Arrow streams of a run, which may be torn by a kill, or damaged."""
 
+import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import pyarrow as pa
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
 from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
+from raes_gym.runs.local_files import accessing
 
 
 @dataclass(frozen=True)
@@ -26,32 +28,59 @@ class Stream:
 
     def batches(self, *, mapped: bool = False) -> Iterator[pa.RecordBatch]:
         """Checked batches, read one at a time; or, if `mapped`, views that cost nothing until used."""
-        if not self.path.is_file():
-            if self.sealed:
-                raise DamagedRun(f"{self.key} is missing.")
-            return
-        size = self.path.stat().st_size  # before reading, as a live writer goes on appending
-        try:
-            with pa.memory_map(str(self.path)) if mapped else pa.OSFile(str(self.path)) as file:
-                for batch in self._parse(file, size):
-                    check_batch(batch)
-                    yield batch
-        except (pa.ArrowException, OSError, ValueError, MemoryError) as error:
-            raise DamagedRun(f"{self.key} cannot be read: {error}") from None
+        return (batch for batch, _ in self.batches_with_ends(mapped=mapped))
 
-    def _parse(self, file: Any, size: int) -> Iterator[pa.RecordBatch]:
-        try:
-            messages = iter(pa.ipc.MessageReader.open_stream(file))
-            first = next(messages, None)
-            if first is not None and not pa.ipc.read_schema(first).equals(self.schema):
-                raise ValueError("its columns are not those of its task")
-            for message in messages:
-                if message.type != "record batch" or may_be_compressed(message):
-                    raise ValueError("it holds something other than uncompressed record batches")
-                yield pa.ipc.read_record_batch(message, self.schema)
-        except (pa.ArrowException, OSError):
-            if self.sealed or file.tell() < size:
-                raise
+    def batches_with_ends(self, *, mapped: bool = False) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """Each batch, and the place in the file at which it ends."""
+        with accessing(self.path):
+            if not self.path.is_file():
+                if self.sealed:
+                    raise DamagedRun(f"{self.key} is missing.")
+                return
+            size = self.path.stat().st_size  # before reading, as a live writer goes on appending
+            name = os.fsencode(self.path)  # pyarrow takes only UTF-8 as text
+            with _map(name) if mapped and size else pa.OSFile(name) as file:
+                try:
+                    # No read goes beyond `size`, so a forged length cannot pass for our lack of memory.
+                    yield from self._parse(file.get_stream(0, size), size)
+                except (pa.ArrowException, OSError, ValueError, struct.error) as error:
+                    if _is_our_own(error):
+                        raise
+                    raise DamagedRun(f"{self.key} cannot be read: {error}") from None
+
+    def _parse(self, file: Any, size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+        messages = _messages(file, None if self.sealed else size)
+        first = next(messages, None)
+        if first is not None and not pa.ipc.read_schema(first).equals(self.schema):
+            raise ValueError("its columns are not those of its task")
+        for message in messages:
+            if message.type != "record batch" or may_be_compressed(message):
+                raise ValueError("it holds something other than uncompressed record batches")
+            batch = pa.ipc.read_record_batch(message, self.schema)
+            check_batch(batch)
+            yield batch, file.tell()
+
+
+def _messages(file: Any, torn_at: int | None) -> Iterator[pa.Message]:
+    try:
+        yield from pa.ipc.MessageReader.open_stream(file)
+    except (pa.ArrowException, OSError) as error:
+        if _is_our_own(error) or torn_at is None or file.tell() < torn_at:
+            raise
+
+
+def _is_our_own(error: Exception) -> bool:
+    """pyarrow raises OSError for malformed content too, but then with no number."""
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) is not None
+
+
+def _map(name: bytes) -> Any:
+    try:
+        return pa.memory_map(name)
+    except OSError as error:
+        if "Cannot allocate memory" in str(error):  # pyarrow drops the number
+            raise MemoryError from error
+        raise
 
 
 def may_be_compressed(message: pa.Message) -> bool:

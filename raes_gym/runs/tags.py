@@ -1,4 +1,4 @@
-"""A user's own labels for a run, such as its algorithm and training seed. They are no part of any identity."""
+"""A user's own labels for a run, such as its algorithm and training seed. No identity covers them."""
 
 import math
 import os

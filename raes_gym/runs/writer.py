@@ -6,10 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import writing
+from raes_gym.episodes.digest import TrackHasher
 from raes_gym.episodes.entry import Entry, Note
 from raes_gym.episodes.recorder import Flushed
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
@@ -21,6 +23,12 @@ from raes_gym.runs.arrow_batches import (
     tuples_to_batch,
 )
 from raes_gym.runs.documents import EPISODES, NOTES, Header, RunFile, Seal, StoredFile
+from raes_gym.runs.local_files import sync_descriptor
+
+END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+# Under keep="actions", the digest of each open episode's observations at each write. It goes with the seal.
+PROGRESS = ".progress"
+PROGRESS_ROW = np.dtype([("episode", "<i8"), ("steps", "<i8"), ("digest", "V32")])
 
 
 def file_name(table: str) -> str:
@@ -34,10 +42,11 @@ def stored_tracks(header: Header) -> list[str]:
 class PartWriter:
     """A recorder's sink. It creates its files in `directory`; once it is closed, `seal` binds them."""
 
-    def __init__(self, directory: Path, header: Header) -> None:
+    def __init__(self, directory: Path, header: Header, *, recoverable: bool = False) -> None:
         self.directory = directory
         self.header = header
         self._episodes = 0
+        self._notes_progress = recoverable and header.keep == "actions"
         schemas = {track: track_schema(header.task.codecs[track].row) for track in stored_tracks(header)}
         with writing(directory):
             self._streams = {
@@ -47,8 +56,12 @@ class PartWriter:
 
     def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
         with writing(self.directory):
+            if notes:  # first, so that an episode with rows has its origin
+                if NOTES not in self._streams:
+                    self._streams[NOTES] = _Stream(self.directory / file_name(NOTES), NOTE_SCHEMA)
+                self._streams[NOTES].append(tuples_to_batch(notes, NOTE_SCHEMA))
             for track in tracks.keys() & self._streams.keys():
-                (episodes, packed, texts), steps = tracks[track]
+                (episodes, packed, texts), steps = tracks[track].block, tracks[track].positions
                 if track == ACTIONS:
                     steps = steps + 1  # row zero, the reset, has no action
                 elif track == OBSERVATIONS and self.header.keep == "actions":
@@ -57,13 +70,18 @@ class PartWriter:
                 if len(episodes):
                     stream = self._streams[track]
                     stream.append(rows_to_batch(stream.schema, episodes, steps, Rows(packed, texts)))
-            if notes:
-                if NOTES not in self._streams:
-                    self._streams[NOTES] = _Stream(self.directory / file_name(NOTES), NOTE_SCHEMA)
-                self._streams[NOTES].append(tuples_to_batch(notes, NOTE_SCHEMA))
             if entries:  # last, so that an episode in the table has all its rows
                 self._streams[EPISODES].append(tuples_to_batch(entries, EPISODE_SCHEMA))
                 self._episodes += len(entries)
+
+    def _note_progress(self, hasher: TrackHasher) -> None:
+        rows = [(episode, state[1] - 1, state[0].digest()) for episode, state in hasher.unfinished.items()]
+        with (self.directory / PROGRESS).open("ab") as file:
+            file.write(np.array(rows, PROGRESS_ROW).tobytes())
+
+    def forget_progress(self) -> None:
+        with writing(self.directory):
+            (self.directory / PROGRESS).unlink(missing_ok=True)
 
     def close(self) -> None:
         with writing(self.directory):
@@ -94,8 +112,8 @@ class _Stream:
 
     def finish(self) -> None:
         with self._file:
-            self._write(_END_OF_STREAM)
-            os.fsync(self._file.fileno())
+            self._write(END_OF_STREAM)
+            sync_descriptor(self._file.fileno())
 
     def is_at(self, path: Path) -> bool:
         return path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))
@@ -113,4 +131,3 @@ class _Stream:
 
 # Arrow's own pool holds on to freed blocks, so that memory would creep up for minutes.
 _POOL = pa.system_memory_pool()
-_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

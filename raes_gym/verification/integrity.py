@@ -1,35 +1,63 @@
 """The integrity claim: every file is as sealed, every digest follows from the values, none is missing."""
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import numpy as np
-
 from raes_gym.core.errors import DamagedRun, InputError, NotStored
 from raes_gym.core.model import Model
-from raes_gym.episodes.digest import Block, TrackHasher, episode_digest
-from raes_gym.episodes.entry import Entry
+from raes_gym.core.wording import counted
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.task import ACTIONS, INFOS, OBSERVATIONS
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.evaluation.shards import trial_problems
 from raes_gym.runs import documents
-from raes_gym.runs.arrow_batches import entries_of, rows_of
-from raes_gym.runs.documents import EPISODES, HEADER, MANIFEST_KEY, RESULT, RUN_KEY, SEAL, Result, Start
+from raes_gym.runs.documents import (
+    HEADER,
+    MANIFEST_KEY,
+    RESULT,
+    RUN_KEY,
+    SEAL,
+    Recovery,
+    Result,
+    Start,
+)
 from raes_gym.runs.part import Part, file_sha256
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import Request
-from raes_gym.runs.writer import stored_tracks
+from raes_gym.verification.stored_values import value_problems
 
 _MOST_PER_PART = 20
-_MOST_SLOTS = 2**20
 
 
 def integrity_problems(run: StoredRun) -> Iterator[str]:
     """Each problem names its place. Memory does not grow with the run."""
     return _surviving_damage(lambda: _run_problems(run))
+
+
+def stray_files(run: StoredRun) -> list[str]:
+    """Files that others have put into the run. Nothing reads them, and no claim covers them."""
+    return sorted(key for key in run.keys if not documents.is_ours(key))
+
+
+def recoveries(run: StoredRun) -> list[str]:
+    """A sentence for each writer that was sealed after its process had gone."""
+    return [
+        f"{part.name} {describe_recovery(part.seal.recovery)}"
+        for part in run.parts
+        if part.seal and part.seal.recovery
+    ]
+
+
+def describe_recovery(recovery: Recovery) -> str:
+    forced = " by force" if recovery.forced else ""
+    lost = f", {len(recovery.lost):,} with too little stored to keep" if recovery.lost else ""
+    return (
+        f"was sealed{forced} after its process had gone: {counted(len(recovery.interrupted), 'cut episode')} "
+        f"kept{lost}. Its last steps and episodes may never have reached the disk."
+    )
 
 
 def require_integrity(run: StoredRun) -> None:
@@ -71,6 +99,8 @@ def _run_problems(run: StoredRun) -> Iterator[str]:
         own = [RESULT] if part.shard else [HEADER, SEAL]
         expected |= {*part.files.values(), *(f"{part.name}/{name}" for name in own)}
         yield from part_problems(part, run.request)
+        if not run.request:
+            yield from _surviving_damage(functools.partial(place_problems, part, run))
     if run.request:
         yield from _surviving_damage(lambda: _manifest_problems(run))
         expected |= {MANIFEST_KEY, *_attempt_keys(run, run.keys - expected)}
@@ -79,7 +109,23 @@ def _run_problems(run: StoredRun) -> Iterator[str]:
             if after > before + 1:
                 yield f"{documents.writer_key(before + 1, '')} is missing."
     if whole:  # or else the files of a damaged part would be blamed too
-        yield from (f"{key} is no part of this run." for key in sorted(run.keys - expected))
+        for key in sorted(run.keys - expected):
+            # Under a name of ours, it would pass for evidence with whoever reads the files directly.
+            if documents.is_ours(key) and not documents.SIGNATURE_PATTERN.fullmatch(key):
+                yield f"{key} is no part of this run."
+
+
+def place_problems(part: Part, run: StoredRun) -> Iterator[str]:
+    """Whether a writer was copied or renamed. Version 1 says so only by the ids of its episodes."""
+    header, number = part.header, int(part.name.rpartition("/")[2])
+    if header.run not in (None, run.file.checksum) or (header.run is None and run.file.id and header.version):
+        yield f"{part.name} was written for another run."
+    elif header.writer not in (None, number):
+        yield f"{part.name} was written as writer {header.writer}, and has been copied or renamed."
+    elif header.writer is None and not header.share:
+        first = next((batch for batch in part.episode_batches() if len(batch)), None)
+        if first is not None and not first["lineage"][0].as_py().startswith(f"w{number}-"):
+            yield f"{part.name} holds the episodes of another writer: it has been copied or renamed."
 
 
 def part_problems(part: Part, request: Request | None) -> Iterator[str]:
@@ -91,88 +137,15 @@ def part_problems(part: Part, request: Request | None) -> Iterator[str]:
         return None
 
     with ThreadPoolExecutor(1) as beside:  # both passes hash, which frees the GIL
-        files = beside.map(file_problem, part.files)
-        values = list(itertools.islice(_surviving_damage(lambda: _value_problems(part)), _MOST_PER_PART))
+        try:
+            files = beside.map(file_problem, part.files)
+        except RuntimeError:  # the system allows no more threads
+            files = map(file_problem, part.files)
+        values = list(itertools.islice(_surviving_damage(lambda: value_problems(part)), _MOST_PER_PART))
         problems = list(dict.fromkeys([*filter(None, files), *values]))
     yield from problems
     if request and not problems:
         yield from trial_problems(part, request)
-
-
-class _TrackCheck:
-    """Reads a track just far enough to count in the next episode of the table."""
-
-    def __init__(self, part: Part, name: str) -> None:
-        self.key = part.files[name]
-        self.hasher = TrackHasher()
-        self._track = part.track(name)
-        self._batches = self._track.stream.batches()
-        self._first_step = int(name == ACTIONS)
-
-    def advance(self) -> bool:
-        batch = next(self._batches, None)
-        if batch is None:
-            return False
-        episodes, steps = (batch.column(index).to_numpy() for index in (0, 1))
-        if (np.diff(episodes, prepend=0) < 0).any():
-            raise DamagedRun(f"{self.key} has rows out of order.")
-        positions = self.hasher.add(Block(episodes, *rows_of(batch, self._track.row)))
-        if (positions + self._first_step != steps).any():
-            raise DamagedRun(f"{self.key} has a gap or a repeat in the steps of an episode.")
-        return True
-
-    def finish(self, episode: int, rows: int) -> tuple[bytes, int, float]:
-        while self.hasher.rows(episode) < rows and self.advance():
-            pass
-        return self.hasher.finish(episode)
-
-
-def _value_problems(part: Part) -> Iterator[str]:
-    table = part.files[EPISODES]
-    tracks = {name: _TrackCheck(part, name) for name in stored_tracks(part.header)}
-    count, unended, next_number = 0, set[int](), 0
-    for batch in part.episode_batches():
-        for entry in entries_of(batch):
-            count += 1
-            yield from _entry_problems(part, entry, tracks)
-            # Episodes end out of order, but all below the highest number must end, once.
-            if entry.episode - next_number > _MOST_SLOTS:
-                raise DamagedRun(f"{table} lacks the episodes before {entry.episode_id}.")
-            unended.update(range(next_number, entry.episode + 1))
-            next_number = max(next_number, entry.episode + 1)
-            if entry.episode not in unended:
-                yield f"{table} lists episode {entry.episode_id} twice."
-            unended.discard(entry.episode)
-    if part.seal is None:
-        return
-    if count != part.seal.episodes or unended:
-        yield f"{table} lists {count} episodes of {max(part.seal.episodes, next_number)}."
-    for check in tracks.values():
-        if check.advance() or check.hasher.unfinished:
-            yield f"{check.key} has rows of an episode that {table} does not list."
-
-
-def _entry_problems(part: Part, entry: Entry, tracks: dict[str, _TrackCheck]) -> Iterator[str]:
-    header = part.header
-    ending = entry.ending_in_digest
-    digest = episode_digest(header.task.layout, entry.observations_digest, entry.actions_digest, ending)
-    if digest != entry.digest:
-        yield f"{part.files[EPISODES]}: episode {entry.episode_id} does not have the digest that it states."
-    for name, check in tracks.items():
-        first_only = name == OBSERVATIONS and header.keep == "actions"
-        rows = 1 if first_only else entry.steps + (name != ACTIONS)
-        found, count, total = check.finish(entry.episode, rows)
-        stated = entry.actions_digest if name == ACTIONS else entry.observations_digest
-        if count != rows:
-            problem = f"has {count} {name} for {entry.steps} steps"
-        elif found != stated and name != INFOS and not first_only:
-            values = "actions or rewards" if name == ACTIONS else name
-            problem = f"has other {values} than its digest covers"
-        elif name == ACTIONS and total != entry.total_reward and repr(total) != repr(entry.total_reward):
-            problem = f"states a return of {entry.total_reward!r}, and its rewards add up to {total!r}"
-        else:
-            continue
-        yield f"{check.key}: episode {entry.episode_id} {problem}."
 
 
 def _manifest_problems(run: StoredRun) -> Iterator[str]:
@@ -206,7 +179,7 @@ def _attempt_keys(run: StoredRun, others: frozenset[str]) -> Iterator[str]:
             if manifest is None or key in manifest.starts:
                 yield key
         elif (
-            key.startswith("data/")
+            documents.DATA_PATTERN.fullmatch(key)
             and (manifest is None or manifest.retried)
             and key == documents.data_key(file_sha256(run.store.path(key)))
         ):
