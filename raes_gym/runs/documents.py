@@ -1,5 +1,6 @@
 """The JSON documents of a run and their keys. Each carries its own checksum, and has one spelling."""
 
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -141,8 +142,6 @@ SIGNATURE_PATTERN = re.compile(r"signatures/[0-9a-f]{16}\.json")
 _PATTERNS = (WRITER_PATTERN, START_PATTERN, RESULT_PATTERN, DATA_PATTERN, SIGNATURE_PATTERN)
 # What file managers leave in a directory that is empty to its user.
 _LITTER = re.compile(r"(?is)(.*/)?(thumbs\.db|desktop\.ini|icon\r)|(__MACOSX|@eaDir|lost\+found)/.*")
-# So that git converts no line ends, and a project's rule against `data/` leaves out no episodes.
-_FOR_GIT = {".gitattributes": b"* -text\n", ".gitignore": b"!/data/\n"}
 
 
 def is_ours(key: str) -> bool:
@@ -194,9 +193,9 @@ def load(store: Store, key: str, kind: type[Document]) -> Document | None:
 
 
 def refuse_other_content(store: Store) -> None:
-    """A run goes into an empty place, or joins a run. A mistyped path must not scatter it among other files."""
+    """A run goes into an empty place, or joins a run. A mistyped path must scatter no files."""
     # Keys first: a run that another process opens in between has its run file before any other key.
-    other = next((key for key in store.keys() if not _LITTER.fullmatch(key)), None)  # noqa: SIM118
+    other = next(itertools.filterfalse(_LITTER.fullmatch, store.keys()), None)
     if other is None:
         return
     try:
@@ -216,8 +215,9 @@ def open_or_create(store: Store, wanted: RunFile) -> RunFile:
         if any(map(is_ours, store.keys())):
             refuse_other_content(store)
         if isinstance(store, LocalStore):
-            for key, content in _FOR_GIT.items():
-                store.create(key, content)
+            store.create(".gitattributes", b"* -text\n")  # so that git converts no line ends
+            if wanted.request:
+                store.create(".gitignore", b"!/data/\n")  # which many projects tell git to leave out
         store.create(RUN_KEY, encode(wanted))
         found = load(store, RUN_KEY, RunFile)
     assert found

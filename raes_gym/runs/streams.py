@@ -1,8 +1,9 @@
 """Reads the Arrow streams of a run, which may be torn by a kill, or damaged."""
 
+import functools
 import os
-import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,8 @@ import pyarrow as pa
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
 from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
+from raes_gym.runs import framing
+from raes_gym.runs.framing import Span, message_spans
 from raes_gym.runs.local_files import accessing
 
 
@@ -28,76 +31,65 @@ class Stream:
 
     def batches(self, *, mapped: bool = False) -> Iterator[pa.RecordBatch]:
         """Checked batches, read one at a time; or, if `mapped`, views that cost nothing until used."""
-        return (batch for batch, _ in self.batches_with_ends(mapped=mapped))
+        return (batch for batch, _ in self.placed_batches(mapped=mapped))
 
-    def batches_with_ends(self, *, mapped: bool = False) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """Each batch, and the place in the file at which it ends."""
-        with accessing(self.path):
+    def placed_batches(self, *, mapped: bool = False) -> Iterator[tuple[pa.RecordBatch, Span]]:
+        with self._reading():
             if not self.path.is_file():
                 if self.sealed:
                     raise DamagedRun(f"{self.key} is missing.")
                 return
-            size = self.path.stat().st_size  # before reading, as a live writer goes on appending
-            name = os.fsencode(self.path)  # pyarrow takes only UTF-8 as text
-            with _map(name) if mapped and size else pa.OSFile(name) as file:
-                try:
-                    # No read goes beyond `size`, so a forged length cannot pass for our lack of memory.
-                    yield from self._parse(file.get_stream(0, size), size)
-                except (pa.ArrowException, OSError, ValueError, struct.error) as error:
-                    if _is_our_own(error):
-                        raise
-                    raise DamagedRun(f"{self.key} cannot be read: {error}") from None
+            with self.path.open("rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size  # now, as a live writer goes on appending
+                read = _map(self.path) if mapped and size else functools.partial(_read, file)
+                for span in message_spans(read, size, whole=self.sealed):
+                    message = pa.ipc.read_message(read(span.stop - span.start, span.start))
+                    if span.start:
+                        yield self._batch(message), span
+                    elif not pa.ipc.read_schema(message).equals(self.schema):
+                        raise ValueError("its columns are not those of its task")
 
-    def _parse(self, file: Any, size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-        messages = _messages(file, None if self.sealed else size)
-        first = next(messages, None)
-        if first is not None and not pa.ipc.read_schema(first).equals(self.schema):
-            raise ValueError("its columns are not those of its task")
-        for message in messages:
-            if message.type != "record batch" or may_be_compressed(message):
-                raise ValueError("it holds something other than uncompressed record batches")
-            batch = pa.ipc.read_record_batch(message, self.schema)
-            check_batch(batch)
-            yield batch, file.tell()
+    def _batch(self, message: pa.Message) -> pa.RecordBatch:
+        batch = pa.ipc.read_record_batch(message, self.schema)
+        check_batch(batch)
+        return batch
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with accessing(self.path):
+            try:
+                yield
+            except (pa.ArrowException, OSError, ValueError, EOFError) as error:
+                # pyarrow raises OSError for malformed content too, but then with no number.
+                if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                    raise
+                raise DamagedRun(f"{self.key} cannot be read: {error}") from None
 
 
-def _messages(file: Any, torn_at: int | None) -> Iterator[pa.Message]:
+def _read(file: Any, length: int, offset: int) -> Any:
+    content = memoryview(np.empty(length, np.uint8).data)
+    file.seek(offset)
+    done = 0
+    while done < length:
+        if not (count := file.readinto(content[done:])):
+            raise EOFError("it has become shorter")
+        done += count
+    return content
+
+
+def _map(path: Path) -> Callable[[int, int], Any]:
     try:
-        yield from pa.ipc.MessageReader.open_stream(file)
-    except (pa.ArrowException, OSError) as error:
-        if _is_our_own(error) or torn_at is None or file.tell() < torn_at:
-            raise
-
-
-def _is_our_own(error: Exception) -> bool:
-    """pyarrow raises OSError for malformed content too, but then with no number."""
-    return isinstance(error, MemoryError) or getattr(error, "errno", None) is not None
-
-
-def _map(name: bytes) -> Any:
-    try:
-        return pa.memory_map(name)
+        with pa.memory_map(os.fsencode(path)) as file:  # as text, pyarrow takes only UTF-8
+            content = file.read_buffer()
     except OSError as error:
-        if "Cannot allocate memory" in str(error):  # pyarrow drops the number
-            raise MemoryError from error
-        raise
+        if error.errno:
+            raise
+        raise MemoryError from error  # it opened, and could not be mapped
+    return lambda length, offset: content.slice(offset, length)
 
 
 def may_be_compressed(message: pa.Message) -> bool:
-    """If so, a small file could unpack to any size. pyarrow does not say, so read the flatbuffer."""
-    metadata = message.metadata
-
-    def number(kind: str, at: int) -> int:
-        return int(struct.unpack_from(kind, metadata, at)[0])
-
-    def field(table: int, index: int) -> int:
-        offsets = table - number("<i", table)
-        return number("<H", offsets + 4 + 2 * index) if 4 + 2 * index < number("<H", offsets) else 0
-
-    root = number("<I", 0)
-    header = root + field(root, 2)  # Message.header
-    older = message.metadata_version != pa.ipc.MetadataVersion.V5  # had another way to say so
-    return bool(older or field(header + number("<I", header), 3))  # RecordBatch.compression
+    return framing.may_be_compressed(message.metadata)
 
 
 class Track:

@@ -23,9 +23,9 @@ from raes_gym.runs.arrow_batches import (
     tuples_to_batch,
 )
 from raes_gym.runs.documents import EPISODES, NOTES, Header, RunFile, Seal, StoredFile
+from raes_gym.runs.framing import END_OF_STREAM
 from raes_gym.runs.local_files import sync_descriptor
 
-END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 # Under keep="actions", the digest of each open episode's observations at each write. It goes with the seal.
 PROGRESS = ".progress"
 PROGRESS_ROW = np.dtype([("episode", "<i8"), ("steps", "<i8"), ("digest", "V32")])
