@@ -116,7 +116,7 @@ def _options(context: typer.Context) -> dict[str, Any]:
 
 
 def _tags(pairs: list[str] | None) -> dict[str, Any] | None:
-    """A value that reads as JSON and is spelled as JSON spells it, such as 3 or true, is that. 1.10 is text."""
+    """A value that is spelled as JSON spells it, such as 3 or true, is that. So 1.10 stays text."""
     tags: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, text = (part.strip() for part in pair.partition("="))

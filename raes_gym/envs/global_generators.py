@@ -1,4 +1,4 @@
-"""The process's global generators (NumPy's, Python's and PyTorch's), with a stream that belongs to one env."""
+"""The global generators of NumPy, Python and PyTorch, with streams that belong to one env."""
 
 import ctypes
 import random

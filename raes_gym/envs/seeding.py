@@ -22,6 +22,8 @@ class Seeded(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self._seeds_generators = seeding.by in ("generators", "order", "nothing")
         self._globals = OwnGlobals()
+        if seeding.settles_spaces:
+            self.reset(seed=0)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:

@@ -80,6 +80,9 @@ class EnvSource:
     def simulator(self, num_envs: int, threads: int | None = None) -> Simulator:
         """The batched engine where it gives Gymnasium's numbers for this env, and else the plain one."""
         num_envs = whole_number("num_envs", num_envs, 1, MAX_SLOTS)
+        return self.batched(num_envs, threads) or PlainSimulator([self.env() for _ in range(num_envs)])
+
+    def batched(self, num_envs: int, threads: int | None = None) -> Simulator | None:
         threads = None if threads is None else whole_number("threads", threads, 1, MAX_SLOTS)
         if isinstance(self.origin, EnvSpec) and not self.wrappers:
             kwargs = {**self.origin.kwargs, **self.kwargs}
@@ -89,9 +92,8 @@ class EnvSource:
                 self.origin, kwargs=kwargs, max_episode_steps=None if limit == -1 else limit
             )
             with _explained(spec.id), warning_once(spec.entry_point):
-                if batched := batched_simulator(spec, num_envs, threads):
-                    return batched
-        return PlainSimulator([self.env() for _ in range(num_envs)])
+                return batched_simulator(spec, num_envs, threads)
+        return None
 
 
 @contextmanager

@@ -1,14 +1,18 @@
 """How an env was put together: its id, its arguments and the wrappers beneath the recorder."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
-from raes_gym.core.argument_json import argument_to_json
+from raes_gym.core.argument_json import argument_from_json, argument_to_json
 from raes_gym.core.model import Model
+from raes_gym.episodes.frame_skip import step_seconds_of as step_seconds_of
+from raes_gym.episodes.quarantine import holds_credential
 
 # Wrappers that change no observation, action, reward or flag, so that replay can do without them.
 _PASSIVE = {
@@ -19,6 +23,7 @@ _PASSIVE = {
 }  # fmt: skip
 _ALTERS_REWARDS = {"NormalizeReward", "MaxAndSkipObservation", "RepeatAction", "AtariPreprocessing"}
 _KEEPS_STATE = {"NormalizeObservation", "NormalizeReward"}
+_MOST_STATISTICS = 50_000  # numbers of a frozen normaliser that a run holds
 _REWARD_WRAPPERS = (gym.RewardWrapper, gym.vector.VectorRewardWrapper)
 
 
@@ -30,6 +35,16 @@ class Layer(Model):
     kwargs: dict[str, Any] | None = None  # None if the wrapper does not note them, or they have no JSON form
     alters_rewards: bool = False
     keeps_state: bool = False  # across episodes
+    frozen: dict[str, Any] | None = None  # the statistics of a `NormalizeObservation` that no longer learns
+
+    def restore(self, wrapper: Any) -> Any:
+        """Give a wrapper that was made from `kwargs` what was set on it afterwards."""
+        if self.frozen:
+            wrapper.obs_rms.mean, wrapper.obs_rms.var = (
+                argument_from_json(self.frozen[x]) for x in ("mean", "var")
+            )
+            wrapper.update_running_mean = False
+        return wrapper
 
     @property
     def passive(self) -> bool:
@@ -51,14 +66,15 @@ class Seeding(Model):
     by: Literal["reset", "generators", "order", "nothing", "vector"] = "reset"
     bits: Annotated[int, Field(ge=1, le=63)] = 63  # of the widest seed that it takes
     legacy_generator: bool = False  # its `np_random` is a `RandomState`
-    global_generators: list[str] = []  # those that its reset draws from; what its step does is not probed
+    global_generators: list[str] = Field(default_factory=list)  # that its reset uses; steps are not probed
+    settles_spaces: bool = False  # its first reset changes its spaces, so a new one is reset once
     construction_seed: int | None = None  # for the global generators, if making the env draws from them
 
 
 class Recipe(Model):
     name: str  # the registered id, or else the name of the class
     registered: bool
-    kwargs: dict[str, Any] | None = None  # None if they have no JSON form
+    kwargs: dict[str, Any] | None = None  # None if they are not known
     wrappers: list[Layer]  # innermost first
     withheld: list[str] | None = None  # arguments that `kwargs` lacks, such as credentials
     factory_kwargs: dict[str, Any] | None = None  # given to the function or class that made the env
@@ -83,13 +99,21 @@ class Recipe(Model):
         if kwargs.get("render_mode") in (None, "human"):
             kwargs.pop("render_mode", None)
         wrappers = [time_limit] if spec.max_episode_steps else []
-        return cls(name=spec.id, registered=True, kwargs=_stored(kwargs), wrappers=wrappers)
+        stored, withheld = stored_arguments(kwargs)
+        # What the registration itself gives comes back with it.
+        defaults = getattr(gym.registry.get(spec.id), "kwargs", {})
+        withheld = [key for key in withheld if not _is_same_text(kwargs[key], defaults.get(key))]
+        return cls(name=spec.id, registered=True, kwargs=stored, wrappers=wrappers, withheld=withheld or None)
 
     @property
     def keeps_state(self) -> bool:
         """Whether an episode depends on those that its env played before."""
         in_order = self.seeding is not None and self.seeding.by == "order"
         return in_order or any(layer.keeps_state for layer in self.wrappers)
+
+
+def _is_same_text(given: Any, registered: Any) -> bool:
+    return isinstance(given, str) and isinstance(registered, str) and given == registered
 
 
 def layers_of(env: Any) -> list[Layer]:
@@ -109,27 +133,32 @@ def _layer(wrapper: Any) -> Layer:
     names = {base.__name__ for base in kind.__mro__}
     kwargs = getattr(wrapper, "_saved_kwargs", None)
     if kwargs is not None:
-        kwargs = _stored({key: value for key, value in kwargs.items() if key != "env"})
+        kwargs, withheld = stored_arguments({key: value for key, value in kwargs.items() if key != "env"})
+        kwargs = None if withheld else kwargs
+    is_frozen = isinstance(wrapper, gym.wrappers.NormalizeObservation) and not wrapper.update_running_mean
+    frozen = _statistics(wrapper.obs_rms) if is_frozen else None
     return Layer(
         name=kind.__name__,
         module=kind.__module__,
-        kwargs=kwargs,
+        kwargs=None if is_frozen and frozen is None else kwargs,
         alters_rewards=isinstance(wrapper, _REWARD_WRAPPERS) or bool(names & _ALTERS_REWARDS),
-        keeps_state=bool(names & _KEEPS_STATE),
+        keeps_state=bool(names & _KEEPS_STATE) and not is_frozen,
+        frozen=frozen,
     )
 
 
-def _stored(kwargs: dict[str, Any]) -> dict[str, Any] | None:
-    try:
-        return {key: argument_to_json(value) for key, value in kwargs.items()}
-    except (TypeError, RecursionError):
+def _statistics(running: Any) -> dict[str, Any] | None:
+    if np.size(running.mean) > _MOST_STATISTICS:
         return None
+    return {name: argument_to_json(np.asarray(getattr(running, name))) for name in ("mean", "var")}
 
 
-def step_seconds_of(env: gym.Env[Any, Any]) -> float | None:
-    """Simulated time per step, where the env states it: MuJoCo and Pendulum as `dt`, CartPole as `tau`."""
-    for name in ("dt", "tau"):
-        seconds = getattr(env.unwrapped, name, None)
-        if isinstance(seconds, float) and 0 < seconds < float("inf"):
-            return float(seconds)
-    return None
+def stored_arguments(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Those that a run may hold, as JSON, and the names of the others: credentials, and objects."""
+    stored = {}
+    for key, value in arguments.items():
+        with contextlib.suppress(TypeError, RecursionError):
+            as_json = argument_to_json(value)
+            if value is None or not holds_credential({key: value}):
+                stored[key] = as_json
+    return stored, sorted(arguments.keys() - stored.keys())

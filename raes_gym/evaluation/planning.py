@@ -2,21 +2,18 @@
 
 import math
 import numbers
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
-
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SECONDS
-from raes_gym.core.errors import InputError, RaesGymError, describe
+from raes_gym.core.errors import InputError
 from raes_gym.envs.source import Env, EnvSource
-from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
+from raes_gym.evaluation.env_description import describe_env as describe_env
+from raes_gym.evaluation.pinning import changed_package
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
-from raes_gym.evaluation.quarantine import quarantined, refuse_quarantined
 from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
@@ -32,8 +29,6 @@ from raes_gym.runs.request import (
     SuccessRule,
 )
 from raes_gym.runs.store import Store
-from raes_gym.stepping.plain_simulator import PlainSimulator
-from raes_gym.wrappers.env_wrapper import RaesWrapper
 
 DEFAULT_EPISODES = 100
 # For an env with no time limit of its own, where a policy that never ends an episode would run forever.
@@ -94,7 +89,9 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
     for each in suite:
         env_kwargs = {**(each.env_kwargs or {}), **(options.env_kwargs or {})}
         sources.append(EnvSource.of(each.env, env_kwargs, options.wrappers))
-    tasks, unpinned = zip(*(describe_env(source, options.info_keys) for source in sources), strict=True)
+    tasks, unpinned = zip(
+        *(describe_env(source, options.info_keys, options.seed or 0) for source in sources), strict=True
+    )
     participants = _participants(policy, suite, tasks, options.policy_id)
     width = participants[0].width
     planned = []
@@ -106,6 +103,8 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
     identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
     request = standing_request(store, plan_request(planned, identity, options, width))
     doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
+    if doubt is None and store.read(RUN_KEY):
+        doubt = changed_package(store, request)
     accepted = propose(store, request, doubt, resume=options.resume, tags=options.tags)
     return Job(accepted, sources, participants)
 
@@ -123,9 +122,9 @@ def standing_request(store: Store, request: Request) -> Request:
     older = request.model_dump(exclude={"rules", "success"})
     for planned in older["tasks"]:
         recipe = planned["task"]["env"]
-        recipe["factory_kwargs"] = None
-        if not recipe["registered"]:
+        if recipe["withheld"] or not recipe["registered"]:
             recipe["kwargs"] = None
+        recipe["factory_kwargs"] = recipe["withheld"] = None
         seeding = recipe["seeding"]
         if seeding and (seeding["by"], seeding["bits"], seeding["global_generators"]) == ("reset", 63, []):
             recipe["seeding"] = None
@@ -153,59 +152,6 @@ def _participants(
     return participants
 
 
-def describe_env(source: EnvSource, info_keys: Iterable[str] = ()) -> tuple[Task, str | None]:
-    """The task, and what about the env it does not identify. Builds the env once, to see its spaces."""
-    refuse_quarantined(source.kwargs)
-    try:
-        env = source.env()
-    except RaesGymError:
-        raise
-    except Exception as error:
-        raise InputError(f"Making the env raised {describe(error)}") from error
-    with env:
-        if isinstance(env, RaesWrapper):
-            raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
-        task = Task.of(PlainSimulator([env]), source.scenario, info_keys)
-    recipe = _without_quarantined(task.env, source)
-    return task.model_copy(update={"env": recipe}), next(_unpinned(recipe, source), None)
-
-
-def _without_quarantined(recipe: Recipe, source: EnvSource) -> Recipe:
-    """What a registration or a factory sets is not the caller's to remove, so the request omits it."""
-    registered = source.origin.kwargs if isinstance(source.origin, EnvSpec) else {}
-    kwargs = recipe.kwargs and {
-        key: value for key, value in recipe.kwargs.items() if key not in registered or _is_clean({key: value})
-    }
-    wrappers = [
-        layer if _is_clean(layer.kwargs) else layer.model_copy(update={"kwargs": None})
-        for layer in recipe.wrappers
-    ]
-    return recipe.model_copy(update={"kwargs": kwargs if _is_clean(kwargs) else None, "wrappers": wrappers})
-
-
-def _is_clean(arguments: Any) -> bool:
-    return not any(quarantined(arguments))
-
-
-def _unpinned(recipe: Recipe, source: EnvSource) -> Iterator[str]:
-    if not isinstance(source.origin, EnvSpec):
-        yield "the function that makes the env"
-    if recipe.kwargs is None:
-        yield f"an argument of {recipe.name}"
-    yield from (f"the file {name}" for name in _texts(dict(source.kwargs)) if os.path.isfile(name))  # noqa: PTH113
-    for layer in recipe.wrappers if source.wrappers else ():
-        if layer.kwargs is None or not layer.module.startswith("gymnasium."):
-            yield f"the wrapper {layer.name}"
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
 def plan_task(task: Task, options: EvaluationOptions, width: int = 1) -> PlannedTask:
     episodes = whole_number("episodes", options.episodes, 1, MAX_EPISODES)
     max_steps, shard_size = options.max_steps, options.shard_size
@@ -213,7 +159,10 @@ def plan_task(task: Task, options: EvaluationOptions, width: int = 1) -> Planned
         max_steps = whole_number("max_steps", max_steps, 1)
     elif not _has_time_limit(task):
         max_steps = DEFAULT_MAX_STEPS
-    if shard_size is not None:
+    by = task.env.seeding.by if task.env.seeding else "reset"
+    if by == "order" or (by == "nothing" and shard_size is None):
+        rounds = math.ceil(episodes / width)  # new instances could play the same episodes again
+    elif shard_size is not None:
         rounds = math.ceil(whole_number("shard_size", shard_size, 1, MAX_EPISODES) / width)
     elif task.env.keeps_state:
         rounds = 1  # so each episode gets a new env, and depends on no other
@@ -232,6 +181,20 @@ def _has_time_limit(task: Task) -> bool:
     )
 
 
+def _refuse_to_serve(planned: PlannedTask) -> None:
+    seeding, name = planned.task.env.seeding, planned.task.env.name
+    if seeding and seeding.by == "order" and planned.episodes > 1:
+        raise InputError(
+            f"A server gives each trial a new env, and no seed reaches {name}, so all trials would be one "
+            "episode. Make its reset(seed=) seed it, or use evaluate."
+        )
+    if seeding and seeding.bits < 63 and planned.task.bounds:
+        raise InputError(
+            f"{name} takes seeds of only {seeding.bits} bits. A participant could find one by trying them all, "
+            "and so learn what the scenario hides. Make it take 63 bits, or use evaluate."
+        )
+
+
 def plan_request(
     tasks: list[PlannedTask],
     policy: str,
@@ -245,6 +208,8 @@ def plan_request(
         isinstance(fault_return, numbers.Real) and math.isfinite(fault_return)
     ):
         raise InputError(f"fault_return must be a finite number, not {fault_return!r}.")
+    if place == "served":
+        _refuse_to_serve(tasks[0])
     request = Request(
         tasks=tasks,
         seed=whole_number("seed", options.seed, 0, 2**128 - 1),

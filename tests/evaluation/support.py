@@ -12,13 +12,14 @@ import gymnasium as gym
 import numpy as np
 
 import raes_gym
+from raes_gym.envs.probe import PROBE_SEEDS
 from raes_gym.runs.store import LocalStore
 
 ROOT = Path(__file__).parents[2]
 
 
 class Walk(gym.Env):
-    """Shows its seed modulo 1,000 and its step, for 2 to 6 steps. Each reset adds a line to `log`."""
+    """Shows its seed modulo 1,000 and its step, for 2 to 6 steps. A trial's reset adds a line to `log`."""
 
     observation_space = gym.spaces.Box(0, 1000, (2,), np.float64)
     action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
@@ -28,10 +29,11 @@ class Walk(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        if self.log:
+        is_trial = seed not in PROBE_SEEDS
+        if self.log and is_trial:
             with Path(self.log).open("a") as file:
                 file.write(f"{seed}\n")
-        time.sleep(self.pause)
+        time.sleep(self.pause * is_trial)
         self.name, self.steps = seed % 1000, 0
         self._fail("reset")
         return self._seen(), {}

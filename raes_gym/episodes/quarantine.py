@@ -1,4 +1,4 @@
-"""Keeps placement, wall-clock timing, credentials and host paths out of a request.
+"""Keeps credentials out of every run, and placement, wall-clock timing and host paths out of a request.
 
 They would give one benchmark another identity on each machine, and publish secrets with its results.
 The rules are narrow, so that `time_limit`, `goal_region`, `path_length` and `keyframe` pass.
@@ -17,7 +17,9 @@ _JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[-. ]")
 _KEYS = {
     "a credential": re.compile(
         r"password|passwd|passphrase|credential|_secrets?_$|^_token_$|_authorization_$"
-        r"|_(api|access|secret|private|ssh|license)_?key_|_(api|access|auth|bearer|hf|session|refresh)_?token_"
+        r"|^_(auth|pwd|cookies?)_$|_connection_string_$"
+        r"|_(api|access|secret|private|ssh|licen[cs]e|auth|client|account|wandb|openai)_?keys?_"
+        r"|_(api|access|auth|bearer|hf|hub|session|refresh|secret|security|oauth|jwt|github|bot|user)_?token_"
     ),
     "placement": re.compile(
         r"^_(host|hostname|host_name|pid|process_id|placement|accelerator|machine_type|instance_type"
@@ -30,7 +32,11 @@ _KEYS = {
 }
 _VALUES = {
     "a host path": re.compile(r"\A(/[^/\s]+/|~[^/\s]*/|[A-Za-z]:[\\/]|\\\\|file://)"),
-    "a credential": re.compile(r"\A\w+://[^/\s:]+:[^/\s]+@"),
+    "a credential": re.compile(
+        r"\A[\w+.-]+://[^/\s:]*:[^/\s]+@|\A(Bearer|Basic) \S{8,}\Z|-----BEGIN [A-Z ]*PRIVATE KEY"
+        r"|(?i:[?&;][\w-]*(token|key|secret|password|signature|sig|credential)=)[^&\s]"
+        r"|\A(sk-|hf_|gh[pousr]_|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z0-9])[\w.-]{16,}\Z"
+    ),
     "placement": re.compile(r"\A(cuda|xpu)(:\d+)?\Z"),
 }
 _REMEDIES = {"a host path": "Give a path relative to the working directory, such as './robot.xml'"}
@@ -50,6 +56,14 @@ def quarantined(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[st
             yield from quarantined(item, f"{path}[{index}]", depth + 1)
     elif isinstance(value, str | PurePath):
         yield from ((path, kind) for kind, rule in _VALUES.items() if rule.search(str(value)))
+
+
+def holds_credential(arguments: Any) -> bool:
+    """Also true of what is nested too deep to tell."""
+    try:
+        return any(kind == "a credential" for _, kind in quarantined(arguments))
+    except InputError:
+        return True
 
 
 def refuse_quarantined(arguments: Mapping[str, Any]) -> None:

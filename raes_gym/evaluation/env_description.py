@@ -1,0 +1,119 @@
+"""What a request says of an env: its task, with every argument and the way that it takes its randomness."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from raes_gym.core.errors import InputError, RaesGymError, describe
+from raes_gym.core.model import json_checksum
+from raes_gym.envs.global_generators import OwnGlobals, global_states
+from raes_gym.envs.probe import probe
+from raes_gym.envs.source import Env, EnvSource
+from raes_gym.envs.whole_games import play_whole_games
+from raes_gym.episodes.quarantine import quarantined, refuse_quarantined
+from raes_gym.episodes.recipe import Recipe, Seeding, stored_arguments, wrappers_of
+from raes_gym.episodes.task import Task
+from raes_gym.evaluation.pinning import is_known_code, unpinned_parts
+from raes_gym.evaluation.policies.process_state import borrowed_globals
+from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.wrappers.env_wrapper import RaesWrapper
+
+_SEED_NAME = re.compile(r"(?i)seed|rng|random_state")
+
+
+def describe_env(source: EnvSource, info_keys: Iterable[str] = (), seed: int = 0) -> tuple[Task, str | None]:
+    """The task, and what about the env it does not identify. Builds a spare env, and resets it.
+
+    `seed` is the run's.
+    """
+    refuse_quarantined(source.kwargs)
+    construction_seed = int(json_checksum(["construction", str(seed)])[:12], 16)
+    with borrowed_globals():
+        env, drew, whole_games = _spare(source, construction_seed)
+        with contextlib.closing(env):
+            _refuse_unfit(env)
+            arguments = {**getattr(env.unwrapped.spec, "kwargs", {}), **_given_arguments(source)}
+            seeding = probe(
+                env,
+                lambda: _spare(source, construction_seed)[0],
+                seeded_when_made=any(
+                    _SEED_NAME.search(key) and arguments[key] is not None for key in arguments
+                ),
+            )
+            task = Task.of(PlainSimulator([env]), source.scenario, info_keys)
+            is_plain = seeding == Seeding() and is_known_code(source, env)
+    seeding = seeding.model_copy(update={"construction_seed": construction_seed if drew else None})
+    found = {"seeding": None if is_plain else seeding, "whole_games": whole_games or None}
+    recipe = _with_arguments(task.env, source).model_copy(update=found)
+    return task.model_copy(update={"env": recipe}), next(unpinned_parts(recipe, source), None)
+
+
+def _spare(source: EnvSource, seed: int) -> tuple[Env, bool, bool]:
+    """A new env, whether making it drew from a global generator, and whether it split games into lives."""
+    try:
+        with OwnGlobals(seed):
+            before = global_states()
+            env = source.env()
+            after = global_states()
+    except RaesGymError:
+        raise
+    except Exception as error:
+        raise InputError(f"Making the env raised {describe(error)}") from error
+    return env, any(before[name] != after[name] for name in before), play_whole_games(env)
+
+
+def _refuse_unfit(env: Any) -> None:
+    for wrapper in wrappers_of(env):
+        if isinstance(wrapper, RaesWrapper):
+            raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
+        normalisers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
+        if isinstance(wrapper, normalisers) and wrapper.update_running_mean:
+            raise InputError(
+                "NormalizeObservation would gather its statistics anew, and show the policy other values than "
+                "it learned on. Give a wrapper function that makes it, sets its obs_rms to that of the "
+                "training env, and sets its update_running_mean to False."
+            )
+
+
+def _given_arguments(source: EnvSource) -> dict[str, Any]:
+    """With those that a `functools.partial` holds."""
+    origin = source.origin
+    if not isinstance(origin, functools.partial):
+        return dict(source.kwargs)
+    try:
+        named = inspect.signature(origin.func).bind_partial(*origin.args).arguments
+    except (TypeError, ValueError):
+        named = {"args": origin.args} if origin.args else {}
+    return {**named, **origin.keywords, **source.kwargs}
+
+
+def _with_arguments(recipe: Recipe, source: EnvSource) -> Recipe:
+    """What a registration or a factory sets is not the caller's to remove, so the request omits it."""
+    registered = source.origin.kwargs if isinstance(source.origin, EnvSpec) else {}
+    kwargs, withheld = _clean(recipe.kwargs or {})
+    withheld = [*(recipe.withheld or ()), *(key for key in withheld if key not in registered)]
+    update: dict[str, Any] = {"kwargs": None if recipe.kwargs is None else kwargs}
+    if not isinstance(source.origin, EnvSpec) and (given := _given_arguments(source)):
+        stored, unstored = stored_arguments(given)
+        update["factory_kwargs"], unclean = _clean(stored)
+        withheld += [*unstored, *unclean]
+        if not recipe.registered:
+            update["kwargs"] = update["factory_kwargs"]
+    update["withheld"] = sorted(set(withheld)) or None
+    update["wrappers"] = [
+        layer.model_copy(update={"kwargs": None}) if any(quarantined(layer.kwargs)) else layer
+        for layer in recipe.wrappers
+    ]
+    return recipe.model_copy(update=update)
+
+
+def _clean(arguments: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Those that a request may hold, and the names of the others."""
+    others = [key for key, value in arguments.items() if any(quarantined({key: value}))]
+    return {key: value for key, value in arguments.items() if key not in others}, others
