@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from raes_gym.envs.seeding import trial_env
 from raes_gym.envs.source import EnvSource
+from raes_gym.episodes.recipe import Recipe, Seeding
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
 from raes_gym.evaluation.policies.process_state import borrowed_globals
@@ -13,6 +15,7 @@ from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, pub
 from raes_gym.runs.provenance import Provenance
 from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.plain_simulator import PlainSimulator
+from raes_gym.stepping.simulator import Simulator
 from raes_gym.stepping.single_slot import SingleSlot
 
 
@@ -43,15 +46,26 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         _ = task.rules  # compiled before the claim too
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed_globals())
-        slots = min(request.width, len(trials))
-        simulator: Any = (
-            source.simulator(slots, threads) if policy.batched else PlainSimulator([source.env()])
+        simulator: Any = _simulator(
+            source, task.env, min(request.width, len(trials)), policy.batched, threads
         )
+        slots = simulator.num_envs
         stack.callback(simulator.close)
         if not claim(accepted, attempt):
             return False
-        provenance = Provenance.here(simulator.engine, simulator.model)
+        provenance = Provenance.here(simulator.engine, simulator.model, task.env)
         with publishing(accepted, attempt, provenance, slots) as recorder:
             machine = EpisodeSlots if policy.batched else SingleSlot
             play(machine(task, simulator, lambda: recorder, max_steps), policy, trials)
     return True
+
+
+def _simulator(
+    source: EnvSource, recipe: Recipe, slots: int, batched: bool, threads: int | None
+) -> Simulator:
+    seeding = recipe.seeding or Seeding()
+    if batched and seeding == Seeding() and (engine := source.batched(slots, threads)):
+        return engine
+    if seeding.by == "order":  # each further instance would play the same episodes
+        slots = 1
+    return PlainSimulator([trial_env(source.env, recipe) for _ in range(slots)])
