@@ -1,10 +1,11 @@
 """What a request says of an env: its task, with every argument and the way that it takes its randomness."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium as gym
@@ -34,8 +35,10 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = (), seed: int = 0
     """
     refuse_quarantined(source.kwargs)
     construction_seed = int(json_checksum(["construction", str(seed)])[:12], 16)
+    in_place: list[str] = []
+    noting = [functools.partial(_wrap_and_note, each, in_place) for each in source.wrappers]
     with borrowed_globals():
-        env, drew, whole_games = _spare(source, construction_seed)
+        env, drew, whole_games = _spare(dataclasses.replace(source, wrappers=noting), construction_seed)
         with contextlib.closing(env):
             _refuse_unfit(env)
             arguments = {**getattr(env.unwrapped.spec, "kwargs", {}), **_given_arguments(source)}
@@ -47,11 +50,18 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = (), seed: int = 0
                 ),
             )
             task = Task.of(PlainSimulator([env]), source.scenario, info_keys)
-            is_plain = seeding == Seeding() and is_known_code(source, env)
+            is_plain = seeding == Seeding() and is_known_code(source, env) and not in_place
     seeding = seeding.model_copy(update={"construction_seed": construction_seed if drew else None})
     found = {"seeding": None if is_plain else seeding, "whole_games": whole_games or None}
-    recipe = _with_arguments(task.env, source).model_copy(update=found)
+    recipe = _with_arguments(task.env, source, in_place).model_copy(update=found)
     return task.model_copy(update={"env": recipe}), next(unpinned_parts(recipe, source), None)
+
+
+def _wrap_and_note(wrapper: Callable[[Env], Env], in_place: list[str], env: Env) -> Env:
+    """A function that changes the env in place leaves no layer, so the run cannot rebuild that env."""
+    if (wrapped := wrapper(env)) is env:
+        in_place.append("wrappers")
+    return wrapped
 
 
 def _spare(source: EnvSource, seed: int) -> tuple[Env, bool, bool]:
@@ -75,9 +85,9 @@ def _refuse_unfit(env: Any) -> None:
         normalisers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
         if isinstance(wrapper, normalisers) and wrapper.update_running_mean:
             raise InputError(
-                "NormalizeObservation would gather its statistics anew, and show the policy other values than "
-                "it learned on. Give a wrapper function that makes it, sets its obs_rms to that of the "
-                "training env, and sets its update_running_mean to False."
+                "NormalizeObservation would gather its statistics anew, and show the policy other values "
+                "than it learned on. Give a wrapper function that makes it, sets its obs_rms to that of "
+                "the training env, and sets its update_running_mean to False."
             )
 
 
@@ -93,11 +103,11 @@ def _given_arguments(source: EnvSource) -> dict[str, Any]:
     return {**named, **origin.keywords, **source.kwargs}
 
 
-def _with_arguments(recipe: Recipe, source: EnvSource) -> Recipe:
+def _with_arguments(recipe: Recipe, source: EnvSource, in_place: list[str]) -> Recipe:
     """What a registration or a factory sets is not the caller's to remove, so the request omits it."""
     registered = source.origin.kwargs if isinstance(source.origin, EnvSpec) else {}
     kwargs, withheld = _clean(recipe.kwargs or {})
-    withheld = [*(recipe.withheld or ()), *(key for key in withheld if key not in registered)]
+    withheld = [*in_place, *(recipe.withheld or ()), *(key for key in withheld if key not in registered)]
     update: dict[str, Any] = {"kwargs": None if recipe.kwargs is None else kwargs}
     if not isinstance(source.origin, EnvSpec) and (given := _given_arguments(source)):
         stored, unstored = stored_arguments(given)

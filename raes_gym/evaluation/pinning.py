@@ -19,6 +19,8 @@ from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
 
 _KNOWN = ("gymnasium", "raes_gym")
+# What lies here changes only with a package's version.
+PACKAGE_HOMES = [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])]
 
 
 def unpinned_parts(recipe: Recipe, source: EnvSource) -> Iterator[str]:
@@ -30,8 +32,7 @@ def unpinned_parts(recipe: Recipe, source: EnvSource) -> Iterator[str]:
     for entry_point in (origin.entry_point, *(each.entry_point for each in origin.additional_wrappers)):
         if not _is_released(_module_of(entry_point)):
             yield f"the code of {recipe.name}"
-    yield from (f"the argument {name} of {recipe.name}" for name in recipe.withheld or ())
-    for name in _texts({**origin.kwargs, **source.kwargs}):
+    for name in _texts(source.kwargs):
         if _names_content(name) and not _is_in_a_package(Path(name)):
             yield f"the file {name}"
     for wrapper in source.wrappers:
@@ -41,6 +42,7 @@ def unpinned_parts(recipe: Recipe, source: EnvSource) -> Iterator[str]:
     for layer in recipe.wrappers if source.wrappers else ():
         if layer.kwargs is None:
             yield f"the wrapper {layer.name}"
+    yield from (f"the argument {name} of {recipe.name}" for name in recipe.withheld or ())
 
 
 def changed_package(store: Store, request: Request) -> str | None:
@@ -86,8 +88,7 @@ def _is_released(module: str) -> bool:
 
 
 def _is_in_a_package(path: Path) -> bool:
-    homes = [*site.getsitepackages(), site.getusersitepackages(), Path(__file__).parents[1]]
-    return any(path.resolve().is_relative_to(Path(home).resolve()) for home in homes)
+    return any(path.resolve().is_relative_to(Path(home).resolve()) for home in PACKAGE_HOMES)
 
 
 def _names_content(text: str) -> bool:

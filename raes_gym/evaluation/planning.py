@@ -190,7 +190,7 @@ def _refuse_to_serve(planned: PlannedTask) -> None:
         )
     if seeding and seeding.bits < 63 and planned.task.bounds:
         raise InputError(
-            f"{name} takes seeds of only {seeding.bits} bits. A participant could find one by trying them all, "
+            f"{name} takes seeds of only {seeding.bits} bits. A participant could try them all, "
             "and so learn what the scenario hides. Make it take 63 bits, or use evaluate."
         )
 

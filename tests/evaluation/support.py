@@ -13,9 +13,11 @@ import numpy as np
 
 import raes_gym
 from raes_gym.envs.probe import PROBE_SEEDS
+from raes_gym.evaluation.pinning import PACKAGE_HOMES
 from raes_gym.runs.store import LocalStore
 
 ROOT = Path(__file__).parents[2]
+PACKAGE_HOMES.append(__file__)  # so that Walk is pinned, as the env of an installed package is
 
 
 class Walk(gym.Env):

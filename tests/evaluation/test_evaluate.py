@@ -201,7 +201,7 @@ def test_an_env_with_no_time_limit_does_not_run_forever(adapt, monkeypatch):
 @both_ways
 def test_a_normalising_wrapper_starts_afresh_in_every_episode(adapt):
     def run_of(episodes):
-        return evaluate(WALK, adapt(steady), episodes, wrappers=[gym.wrappers.NormalizeObservation])
+        return evaluate(WALK, adapt(steady), episodes, wrappers=[gym.wrappers.NormalizeReward])
 
     run = run_of(40)
     assert digests(run)[:6] == digests(run_of(6))
