@@ -4,9 +4,12 @@ Each is a new interpreter that runs this module. A fork would inherit the caller
 `multiprocessing` would import the caller's script again, which then needs a `__main__` guard.
 """
 
+import atexit
 import contextlib
+import math
 import multiprocessing
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -24,6 +27,11 @@ from raes_gym.core.errors import RaesGymError, describe
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _GRACE_SECONDS = 10
+# A terminal or a scheduler sends these to every process of a job. What follows is for the caller to say.
+_CALLERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_DISMISSAL = signal.SIGUSR1
+# All that travels starts with a byte: a cue, which is the whole message, or this one before a pickle.
+_PICKLE = 255
 
 
 class WorkerLost(RaesGymError, ChildProcessError):
@@ -34,11 +42,12 @@ class Worker:
     """A process that holds one object, `make()`, and calls its methods in the order asked.
 
     `make` travels by cloudpickle, and the first reply says that it has returned. The process ignores
-    Ctrl-C, which is its caller's to handle, and does not outlive its caller.
+    Ctrl-C, SIGTERM and SIGHUP, which are its caller's to handle, and does not outlive its caller.
 
     Args:
         variables: Set in its environment; None removes one.
         descriptors: Open files that it inherits, under the same numbers.
+        spin: Seconds for which either side stays awake for the other, as a sleeping core is slow to wake.
     """
 
     def __init__(
@@ -48,19 +57,22 @@ class Worker:
         threads: int = 1,
         variables: Mapping[str, str | None] | None = None,
         descriptors: Sequence[int] = (),
+        spin: float = 0,
     ) -> None:
         payload = cloudpickle.dumps(make)
         self.connection, theirs = multiprocessing.Pipe()
+        self._line = _Line(self.connection, spin)
+        arguments = map(str, (theirs.fileno(), os.getpid(), spin))
         wanted = {
             "OMP_NUM_THREADS": str(threads),
             **os.environ,
             "PYTHONPATH": import_path(),
             **(variables or {}),
         }
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})  # which the child inherits
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CALLERS_SIGNALS)  # which the child inherits
         try:
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-m", __name__, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-u", "-P", "-m", __name__, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a policy prints must not mix with the caller's JSON
                 pass_fds=[theirs.fileno(), *descriptors],
@@ -69,21 +81,35 @@ class Worker:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
-        self._send(payload)
+        self.owed = 1  # replies that have not been received
+        self._line.send(payload)
 
     def send(self, method: str, *arguments: Any) -> None:
-        self._send(cloudpickle.dumps((method, arguments)))
+        message = cloudpickle.dumps((method, arguments))
+        self.owed += 1
+        self._line.send(message)
+
+    def cue(self, number: int) -> None:
+        """`send("on_cue", number)` in one byte, for a number below 255. A reply of None is as short."""
+        self.owed += 1
+        self._line.send(number)
 
     def receive(self, timeout: float | None = None) -> Any:
         """The oldest reply. Raises what the method raised, `WorkerLost` or `TimeoutError`."""
         if timeout is not None and not self.connection.poll(timeout):
             raise TimeoutError
         try:
-            result, error = self.connection.recv()
+            reply = self._line.receive()
+        except TimeoutError:  # from an alarm of the caller's
+            raise
         except (EOFError, OSError):
             status = self.process.wait()
             cause = f"signal {-status}" if status < 0 else f"exit status {status}"
             raise WorkerLost(f"its process ended with {cause}") from None
+        self.owed -= 1
+        if isinstance(reply, int):
+            return None
+        result, error = cloudpickle.loads(reply)
         if error is not None:
             raise error
         return result
@@ -100,9 +126,57 @@ class Worker:
         self.process.kill()
         self.process.wait()
 
-    def _send(self, message: bytes) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` will say how it died
-            self.connection.send_bytes(message)
+    def dismiss(self) -> None:
+        """Have it seal its recordings and exit, whatever it is doing. `close(patience)` waits for that."""
+        self.process.send_signal(_DISMISSAL)
+
+
+class _Line:
+    """One end of the connection between a caller and its worker."""
+
+    def __init__(self, connection: Connection, spin: float) -> None:
+        self._connection, self._spin = connection, spin
+        self._incoming = select.poll()
+        self._incoming.register(connection, select.POLLIN)
+
+    def send(self, message: bytes | int) -> None:
+        try:
+            os.write(self._connection.fileno(), bytes([message if isinstance(message, int) else _PICKLE]))
+            if not isinstance(message, int):
+                self._connection.send_bytes(message)
+        except ConnectionError:  # `receive` will find out
+            pass
+
+    def receive(self) -> bytes | int:
+        if self._spin:
+            until = time.perf_counter() + self._spin
+            while not self._incoming.poll(0) and time.perf_counter() < until:
+                os.sched_yield()  # to whatever else wants this core
+        if not (first := os.read(self._connection.fileno(), 1)):
+            raise EOFError
+        return self._connection.recv_bytes() if first[0] == _PICKLE else first[0]
+
+
+def usable_cores() -> int:
+    """The cores that this process may keep busy: its affinity, within the CPU quota of its cgroups."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    quota = _quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
+    return max(int(min(len(os.sched_getaffinity(0)), quota)), 1)
+
+
+def _quota(mount: Path, memberships: Path) -> float:
+    """In cores. A cgroup's ancestors bind it too, and in a container only the last of them is in view."""
+    quotas = [math.inf]
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        for folder in (Path(group), *Path(group).parents):
+            with contextlib.suppress(OSError, ValueError):  # no such controller, or a quota of "max"
+                place = mount / controllers / folder.relative_to("/")
+                allowed, period = (int(word) for name in files for word in (place / name).read_text().split())
+                quotas += [allowed / period] if allowed > 0 else []
+    return min(quotas)
 
 
 def import_path() -> str:
@@ -110,21 +184,23 @@ def import_path() -> str:
     return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
 
 
-def _serve(caller: Connection) -> None:
+def _serve(caller: _Line) -> None:
     held = None
     while True:
-        message = caller.recv_bytes()
+        message = caller.receive()
         try:
             if held is None:
                 held = [cloudpickle.loads(message)()]
                 result = None
+            elif isinstance(message, int):
+                result = held[0].on_cue(message)
             else:
                 method, arguments = cloudpickle.loads(message)
                 result = getattr(held[0], method)(*arguments)
-            reply = cloudpickle.dumps((result, None))
+            reply = 0 if result is None else cloudpickle.dumps((result, None))
         except Exception as error:
             reply = cloudpickle.dumps((None, _portable(error)))
-        caller.send_bytes(reply)
+        caller.send(reply)
 
 
 def _portable(error: Exception) -> Exception:
@@ -142,14 +218,26 @@ def _portable(error: Exception) -> Exception:
 def _end_with(caller: int) -> None:
     while os.getppid() == caller:
         time.sleep(_ORPHAN_CHECK_SECONDS)
-    os.kill(os.getpid(), signal.SIGTERM)  # which seals its recordings
+    signal.pthread_kill(threading.main_thread().ident or 0, _DISMISSAL)
     time.sleep(_GRACE_SECONDS)
     os._exit(1)
 
 
+def _leave(*_: object) -> None:
+    """Raises nothing, as an exception would be taken for a fault of the env or policy that is running."""
+    atexit._run_exitfuncs()
+    os._exit(1)
+
+
 if __name__ == "__main__":
-    descriptor, caller_id = map(int, sys.argv[1:])
+    descriptor, caller_id, spin_seconds = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
     os.set_inheritable(descriptor, False)
+    signal.signal(_DISMISSAL, _leave)
+    for each in _CALLERS_SIGNALS:
+        signal.signal(
+            each, lambda *_: None
+        )  # unlike a mask, this does not pass to a program that an env starts
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _CALLERS_SIGNALS - {signal.SIGINT})
     threading.Thread(target=_end_with, args=(caller_id,), daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
-        _serve(connection)
+        _serve(_Line(connection, spin_seconds))

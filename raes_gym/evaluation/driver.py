@@ -6,18 +6,19 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager, contextmanager
-from typing import Protocol, TypeAlias
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol, TypeAlias
 
 from raes_gym.core.errors import IncompleteRun, RaesGymError, describe
 from raes_gym.core.progress import progress
+from raes_gym.core.termination import ends_the_process
 from raes_gym.core.wording import listed
 from raes_gym.evaluation.shards import Attempt, establish, open_attempts, seal
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.reader import StoredRun
 
 STOPPED = "The evaluation was stopped."  # the note on a KeyboardInterrupt once the run exists
-_STOPPING = "\nStopping once the running shards have published. Ctrl-C again leaves them unknown."
+_STOPPING = "\nStopping once the running shards have published. Ctrl-C now leaves them unknown."
 
 ShardFuture: TypeAlias = Future[bool | RaesGymError]
 
@@ -37,25 +38,27 @@ Launcher: TypeAlias = Callable[[Job, list[Attempt], int | None], AbstractContext
 
 
 def drive(job: Job, launcher: Launcher, workers: int | None, retry_unknown: bool) -> None:
-    """Returns once the run is sealed. Raises `IncompleteRun`, or KeyboardInterrupt after a Ctrl-C."""
+    """Returns once the run is sealed. Raises `IncompleteRun`, or KeyboardInterrupt after a Ctrl-C.
+
+    SIGTERM and SIGHUP also let the running shards publish, and then have their usual effect.
+    """
     request = job.accepted.request
     attempts = open_attempts(job.accepted, retry_unknown=retry_unknown)
-    stop, loss = threading.Event(), None
+    stop, loss = _Stop(), None
     if attempts:
         done = request.episodes - sum(len(request.shard(each.shard).trials) for each in attempts)
-        with launcher(job, attempts, workers) as pool, _stopping_on_ctrl_c(stop):
+        with launcher(job, attempts, workers) as pool, stop.on_signals():
             establish(job.accepted)
             with progress("Evaluating", request.episodes, done) as advance:
                 loss = _play_shards(job, pool, attempts, stop, advance)
     sealed = seal(job.accepted)
-    if stop.is_set():
-        raise _stopped()
+    stop.pass_on()
     if not sealed:
         raise IncompleteRun(what_remains(StoredRun(job.accepted.store), loss))
 
 
 def _play_shards(
-    job: Job, pool: Pool, attempts: list[Attempt], stop: threading.Event, advance: Callable[[int], None]
+    job: Job, pool: Pool, attempts: list[Attempt], stop: "_Stop", advance: Callable[[int], None]
 ) -> BaseException | None:
     """Returns why the last worker was lost, if any was."""
     waiting, running = deque(attempts), dict[ShardFuture, Attempt]()
@@ -63,7 +66,7 @@ def _play_shards(
     while True:
         # An env that kills every worker must not turn the whole run unknown.
         gives_up = error or losses_in_a_row > pool.size + 1
-        while waiting and len(running) < pool.size and not (stop.is_set() or gives_up):
+        while waiting and len(running) < pool.size and not (stop.signals or gives_up):
             attempt = waiting.popleft()
             running[pool.submit(attempt)] = attempt
         if not running:
@@ -84,25 +87,51 @@ def _play_shards(
     return loss
 
 
-@contextmanager
-def _stopping_on_ctrl_c(stop: threading.Event) -> Iterator[None]:
-    """The first Ctrl-C sets `stop`, and the second raises. A caller's handler is left alone."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
+class _Stop:
+    """Holds back the signals that would end the job. A caller's own handler is left alone.
 
-    def on_interrupt(*_: object) -> None:
-        if stop.is_set():
+    It is made before a launcher starts, as Ray sets a handler that is not the caller's.
+    """
+
+    def __init__(self) -> None:
+        self.signals: list[int] = []
+        is_main = threading.current_thread() is threading.main_thread()
+        self._usual: dict[int, Any] = {
+            number: handler
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            if is_main
+            and (
+                (handler := signal.getsignal(number)) is signal.default_int_handler
+                or ends_the_process(number)
+            )
+        }
+
+    @contextmanager
+    def on_signals(self) -> Iterator[None]:
+        for number in self._usual:
+            signal.signal(number, self._note)
+        try:
+            yield
+        finally:
+            for number, handler in self._usual.items():
+                signal.signal(number, handler)
+
+    def pass_on(self) -> None:
+        for number in self.signals:
+            if self._usual[number] is not signal.default_int_handler:
+                signal.raise_signal(number)
+        if self.signals:
             raise _stopped()
-        stop.set()
-        print(_STOPPING, file=sys.stderr)
 
-    signal.signal(signal.SIGINT, on_interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    def _note(self, number: int, _: object) -> None:
+        """Only Ctrl-C can be the second. `timeout` and schedulers send their one request more than once."""
+        is_first = not self.signals
+        if number == signal.SIGINT and not is_first:
+            raise _stopped()
+        self.signals.append(number)
+        if is_first:
+            with suppress(OSError):  # after SIGHUP the terminal is gone
+                print(_STOPPING, file=sys.stderr)
 
 
 def _stopped() -> KeyboardInterrupt:

@@ -2,25 +2,23 @@
 
 import dataclasses
 import functools
-import os
-import sys
 import traceback
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
+from raes_gym.core.workers import import_path
+from raes_gym.envs.registrations import by_value, registrations
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
+
+__all__ = ["import_path", "pack", "registrations", "unpack", "work_remotely"]
 
 
 def pack(job: Job) -> bytes:
     """Closures, and whatever `__main__` defines, travel by value. Modules must be importable there."""
-    sources = [dataclasses.replace(source, origin=_portable(source.origin)) for source in job.sources]
+    sources = [dataclasses.replace(source, origin=by_value(source.origin)) for source in job.sources]
     # A function that makes the env may call gym.make with an id that only this process has registered.
     specs = registrations(planned.task.env.name for planned in job.accepted.request.tasks)
     try:
@@ -31,23 +29,6 @@ def pack(job: Job) -> bytes:
             "Open such things on first use, or evaluate in this process with workers=1."
         ) from error
     return payload
-
-
-def registrations(names: Iterable[str]) -> dict[str, EnvSpec]:
-    """What another process must add to Gymnasium's registry to make these envs as this one does."""
-    return {name: _portable(gym.registry[name]) for name in sorted(set(names)) if name in gym.registry}
-
-
-def import_path() -> str:
-    """The PYTHONPATH under which a worker on this machine imports what this process can."""
-    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-
-
-def _portable(origin: Any) -> Any:
-    entry_point = origin.entry_point if isinstance(origin, EnvSpec) else None
-    if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
-        return dataclasses.replace(origin, entry_point=load_env_creator(entry_point))
-    return origin
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,39 +1,57 @@
-"""The local launcher: this process, worker processes, or the one and then the others."""
+"""The local launcher: this process, or a pool of workers on this machine."""
 
 import contextlib
+import functools
 import sys
-import time
 from collections.abc import Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 
-from raes_gym.core.errors import InputError
-from raes_gym.envs.mujoco.catalog import usable_cores
+from raes_gym.core.errors import InputError, RaesGymError
+from raes_gym.core.workers import Worker, WorkerLost, usable_cores
 from raes_gym.evaluation.driver import Pool, ShardFuture
-from raes_gym.evaluation.job_transfer import pack
+from raes_gym.evaluation.job_transfer import pack, unpack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
-from raes_gym.hosting.processes import Processes
 
-# Roughly what a worker spends on imports: ours, and those that the job adds.
-_START_SECONDS = 1.0
-_IMPORT_SECONDS = {"torch": 4.0, "raes": 2.5}
+# A job of fewer planned calls of its policy seldom repays the second or more that a worker takes to start.
+_FEWEST_CALLS = 200_000
+_LONGEST_LIKELY_EPISODE = 1000
 # The default holds a copy of the policy in each worker, so it stays modest.
 _MOST_WORKERS, _MOST_PAYLOAD_BYTES = 16, 2**26
 
 
 @contextlib.contextmanager
 def on_this_machine(job: Job, attempts: list[Attempt], workers: int | None) -> Iterator[Pool]:
-    with contextlib.ExitStack() as stack:
-        if workers is None:
-            yield _Growing(job, attempts, stack)
-        elif workers == 1:
-            yield _InThisProcess(job)
-        else:
-            yield _processes(pack(job), min(workers, len(attempts)), stack)
+    pool = None
+    if workers is None:
+        pool = _by_default(job, len(attempts))
+    elif workers > 1:
+        pool = _Processes(pack(job), min(workers, len(attempts)))
+    if pool is None:
+        yield _InThisProcess(job)
+    else:
+        with contextlib.closing(pool):
+            yield pool
 
 
-def _processes(payload: bytes, size: int, stack: contextlib.ExitStack) -> Processes:
-    return stack.enter_context(contextlib.closing(Processes(payload, size, max(usable_cores() // size, 1))))
+def _by_default(job: Job, shards: int) -> "_Processes | None":
+    """Workers for a large job that can travel. No clock has a say."""
+    request, torch = job.accepted.request, sys.modules.get("torch")
+    steps = sum(
+        planned.episodes * min(planned.max_steps or _LONGEST_LIKELY_EPISODE, _LONGEST_LIKELY_EPISODE)
+        for planned in request.tasks
+    )
+    processes_each = 2 if request.rules and request.rules.place == "apart" else 1
+    size = min(usable_cores() // processes_each, shards, _MOST_WORKERS)
+    uses_cuda = torch is not None and torch.cuda.is_initialized()
+    if size < 2 or steps < _FEWEST_CALLS * request.width or uses_cuda:
+        return None
+    try:
+        payload = pack(job)
+        return _Processes(payload, size) if len(payload) <= _MOST_PAYLOAD_BYTES else None
+    except InputError:  # the job cannot travel, and nobody asked that it should
+        return None
 
 
 class _InThisProcess:
@@ -48,46 +66,57 @@ class _InThisProcess:
         return future
 
 
-class _Growing:
-    """Plays in this process until the shards so far show that workers would repay their start."""
+class _LoadedJob:
+    """What a worker holds."""
 
-    def __init__(self, job: Job, attempts: list[Attempt], stack: contextlib.ExitStack) -> None:
-        self._job, self._stack = job, stack
-        self._pool: Pool = _InThisProcess(job)
-        self._shards = self._left = len(attempts)
-        self._may_grow = True
-        self._payload = b""
+    def __init__(self, payload: bytes, threads: int) -> None:
+        unpack(payload)
+        self.play = functools.partial(work_remotely, payload, threads=threads)
 
-    @property
-    def size(self) -> int:
-        return self._pool.size
+
+class _Processes:
+    """`size` workers that have loaded the job. One that dies is replaced."""
+
+    def __init__(self, payload: bytes, size: int) -> None:
+        self.size = size
+        self._payload, self._threads = payload, max(usable_cores() // size, 1)
+        self._started: list[Worker] = []
+        self._idle: SimpleQueue[Worker | None] = SimpleQueue()
+        self._callers = ThreadPoolExecutor(size)
+        try:
+            for worker in [self._start() for _ in range(size)]:
+                worker.receive()
+                self._idle.put(worker)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, WorkerLost):
+                raise InputError(f"A worker died while it loaded the policy and env: {error}.") from None
+            raise
 
     def submit(self, attempt: Attempt) -> ShardFuture:
-        wall, cpu = time.perf_counter(), time.process_time()
-        future = self._pool.submit(attempt)
-        self._left -= 1
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        if self._may_grow and (size := self._size_that_pays(wall, cpu)):
-            try:
-                self._grow(size)
-            except InputError:  # the job cannot travel, and nobody asked that it should
-                self._may_grow = False
-        return future
+        return self._callers.submit(self._play, attempt)
 
-    def _size_that_pays(self, wall: float, cpu: float) -> int | None:
-        start = _START_SECONDS + sum(cost for name, cost in _IMPORT_SECONDS.items() if name in sys.modules)
-        if self._left == self._shards - 1 and wall < 4 * start:  # a first shard may be all warm-up
-            return None
-        size = min(usable_cores() // max(round(cpu / wall + 0.2), 1), self._left, _MOST_WORKERS)
-        return size if size > 1 and wall * self._left * (1 - 1 / size) > 2 * start else None
+    def close(self) -> None:
+        """Ends the workers at once. Whatever shard one is playing becomes unknown."""
+        for worker in self._started:
+            worker.process.kill()
+        self._callers.shutdown()
+        for worker in self._started:
+            worker.close()
 
-    def _grow(self, size: int) -> None:
-        torch = sys.modules.get("torch")
-        uses_cuda = torch is not None and torch.cuda.is_initialized()
-        earlier, self._payload = self._payload, b"" if uses_cuda else pack(self._job)
-        fits = 0 < len(self._payload) <= _MOST_PAYLOAD_BYTES
-        # A policy that changes as it plays, and that nothing resets, would act otherwise as several copies.
-        repeats = all(each.reset for each in self._job.participants) or self._payload == earlier
-        self._may_grow = fits and not repeats and not earlier
-        if fits and repeats:
-            self._pool = _processes(self._payload, size, self._stack)
+    def _start(self) -> Worker:
+        worker = Worker(functools.partial(_LoadedJob, self._payload, self._threads), threads=self._threads)
+        self._started.append(worker)
+        return worker
+
+    def _play(self, attempt: Attempt) -> bool | RaesGymError:
+        worker, survivor = self._idle.get(), None
+        try:
+            if worker is None:
+                worker = self._start()
+                worker.receive()
+            reply: bool | RaesGymError = worker.ask("play", attempt)
+            survivor = worker
+            return reply
+        finally:
+            self._idle.put(survivor)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +16,14 @@ from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.job_transfer import pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
+from raes_gym.runs.store import LocalStore
 
 DEFAULT_CONTAINERS = 16
 _LONGEST_CALL_SECONDS = 24 * 3600  # Modal's default of 300 would cut shards short, and leave them unknown
 # What a worker imports, and what a policy needs if this process has loaded it.
 _PACKAGES = ("cloudpickle", "gymnasium[mujoco]", "mujoco", "numpy", "obstore", "pyarrow", "pydantic", "raes")
 _POLICY_PACKAGES = ("torch", "stable_baselines3", "sb3_contrib")
+_ONLY_HERE = re.compile(r"_(FILE|PATH|DIR|BUNDLE|PROFILE)$|^AWS_(CONTAINER|METADATA|EC2_METADATA|ROLE)_")
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,17 @@ class OnModal:
 
     @contextlib.contextmanager
     def __call__(self, job: Job, attempts: list[Attempt], workers: int | None) -> Iterator[Pool]:
-        modal = _modal()
+        if isinstance(job.accepted.store, LocalStore):
+            raise InputError(
+                "Modal's workers cannot reach this machine's disk. Give --out s3://BUCKET/PREFIX."
+            )
+        modal, variables = _modal(), bucket_variables()
         size = min(workers or DEFAULT_CONTAINERS, len(attempts))
         payload, app = pack(job), modal.App("raes-gym")
         # Modal runs an input again after a preemption, whatever `retries` says. The start marker stops it.
         function = app.function(
             image=self._image(),
-            secrets=[modal.Secret.from_dict({k: v for k, v in os.environ.items() if k.startswith("AWS_")})],
+            secrets=[modal.Secret.from_dict(variables)],
             cpu=self.cpu,
             gpu=self.gpu,
             max_containers=size,
@@ -73,6 +80,22 @@ class OnModal:
         # Each result notes the version of raes_gym, which is read from this file.
         about = next(file for file in metadata.files("raes-gym") or () if file.name == "METADATA")
         return image.add_local_file(Path(about.locate()), f"/root/{about}")
+
+
+def bucket_variables() -> dict[str, str | None]:
+    """This process's AWS_* variables, but for those that name a file or a service of this machine."""
+    variables: dict[str, str | None] = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("AWS_") and not _ONLY_HERE.search(name)
+    }
+    if variables.keys().isdisjoint({"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"}):
+        raise InputError(
+            "Modal's workers cannot use credentials that are in a file or a service of this machine. Set "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; `aws configure export-credentials --format env` "
+            "prints them."
+        )
+    return variables
 
 
 def _modal() -> Any:

@@ -10,8 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from raes_gym.core.errors import InputError, RaesGymError, needs_extra
+from raes_gym.core.workers import import_path
 from raes_gym.evaluation.driver import Pool, ShardFuture
-from raes_gym.evaluation.job_transfer import import_path, pack, work_remotely
+from raes_gym.evaluation.job_transfer import pack, work_remotely
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job
 

@@ -47,15 +47,13 @@ def test_a_driver_that_is_killed_in_its_own_process_is_recovered():
     assert list(resets().values()) == [1] * 6
 
 
-def test_the_workers_of_a_killed_driver_publish_their_shards_and_end():
-    driver = python("walk(pause=0.3, workers=2)", stderr=subprocess.PIPE)
+def test_the_workers_of_a_killed_driver_end_and_leave_their_shards_unknown():
+    driver = python("walk(pause=30, workers=2)", stderr=subprocess.PIPE)
     while len(list(Path().glob("run/shards/*/start-0.json"))) < 2 and driver.poll() is None:
         time.sleep(0.01)
     driver.kill()
     assert driver.communicate()[1] == b""  # the workers share this pipe, so it closes when they have ended
-    assert raes_gym.open_run("run").unknown_shards == []
-    assert walk(pause=0.3).manifest.retried == []
-    assert list(resets().values()) == [1] * 6
+    assert raes_gym.open_run("run").unknown_shards == [0, 1]
 
 
 def test_an_env_that_kills_every_worker_leaves_most_shards_unplayed():
@@ -91,11 +89,15 @@ print(len(played))
     assert raes_gym.open_run("run").verify().ok
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_lets_running_shards_publish(workers):
+@pytest.mark.parametrize(
+    ("number", "workers"),
+    [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 2), (signal.SIGHUP, 1)],
+)
+def test_a_signal_lets_running_shards_publish_and_then_has_its_usual_effect(number, workers):
     # The shards in hand wait for the signal, which goes to the whole group as a terminal's does.
     code = f"""
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 class Waiting(Noisy):
     def reset(self, seed):
         while not Path("sent").exists():
@@ -107,13 +109,26 @@ raes_gym.evaluate(logged_walk(), Waiting(), 6, out="run", shard_size=2, workers=
     driver = python(code, start_new_session=True, stderr=subprocess.PIPE)
     while len(resets()) < workers and driver.poll() is None:
         time.sleep(0.01)
-    os.killpg(driver.pid, signal.SIGINT)
+    os.killpg(driver.pid, number)
     Path("sent").touch()
-    assert driver.communicate()[1].count(b"KeyboardInterrupt\n") >= 1
+    assert b"Stopping once the running shards have published" in driver.communicate()[1]
+    assert driver.returncode == -number
+    with pytest.raises(ProcessLookupError):  # no worker is left
+        os.killpg(driver.pid, 0)
     stopped = raes_gym.open_run("run")
     assert (len(stopped.finished_shards), stopped.unknown_shards, stopped.manifest) == (workers, [], None)
     assert walk().manifest.retried == []
     assert list(resets().values()) == [1] * 6
+
+
+def test_a_handler_of_the_callers_keeps_its_signal():
+    got = []
+    before = signal.signal(signal.SIGTERM, lambda *_: got.append(1))
+    try:
+        run = evaluate(WALK, lambda _: signal.raise_signal(signal.SIGTERM) or np.zeros(1), 3, max_steps=1)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert (len(got), len(run.episodes)) == (3, 3)
 
 
 def test_a_lost_reply_to_any_write_is_survived(monkeypatch):

@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 from raes_gym import evaluate
 from raes_gym.core.errors import InputError
+from raes_gym.core.workers import _quota
 from raes_gym.hosting import local
 from tests.evaluation.support import WALK, Noisy, evidence, neural, stochastic
 
@@ -67,9 +69,8 @@ def players(run):
 
 
 @pytest.fixture
-def cheap_workers(monkeypatch):
-    monkeypatch.setattr(local, "_START_SECONDS", 0.01)
-    monkeypatch.setattr(local, "_IMPORT_SECONDS", {})
+def large_from_12_episodes(monkeypatch):
+    monkeypatch.setattr(local, "_FEWEST_CALLS", 12 * 3)
     monkeypatch.setattr(local, "usable_cores", lambda: 2)
 
 
@@ -77,21 +78,36 @@ def test_by_default_a_small_job_starts_no_process():
     assert set(players(evaluate(WALK, Slow(), 5))) == {os.getpid()}
 
 
-@pytest.mark.usefixtures("cheap_workers")
-def test_by_default_a_long_job_spreads():
-    for policy in (Slow(), lambda observation: Slow()(observation)):
-        played = players(evaluate(WALK, policy, 12))
-        assert played[0] == os.getpid() != played[-1]
+@pytest.mark.usefixtures("large_from_12_episodes")
+def test_by_default_the_planned_size_alone_decides_whether_a_job_spreads():
+    assert set(players(evaluate(WALK, Slow(), 11, max_steps=3))) == {os.getpid()}
+    assert os.getpid() not in players(evaluate(WALK, Slow(), 12, max_steps=3))
 
 
-@pytest.mark.usefixtures("cheap_workers")
+@pytest.mark.usefixtures("large_from_12_episodes")
 def test_by_default_a_policy_that_cannot_be_copied_stays_here():
-    locked, seen = Slow(), []
+    locked = Slow()
     locked.lock = threading.Lock()
-    for policy in (locked, lambda observation: seen.append(1) or Slow()(observation)):
-        assert set(players(evaluate(WALK, policy, 12))) == {os.getpid()}
+    assert set(players(evaluate(WALK, locked, 12))) == {os.getpid()}
     with pytest.raises(InputError, match=r"cannot be sent to a worker.*lock"):
         evaluate(WALK, locked, 12, workers=2)
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "max 100000"}, math.inf),
+        ("0::/", {"cpu.max": "250000 100000"}, 2.5),
+        ("0::/job/step", {"job/cpu.max": "300000 100000", "job/step/cpu.max": "800000 100000"}, 3),
+        ("3:cpu,cpuacct:/out/of/view", {"cpu,cpuacct/cpu.cfs_quota_us": "200000"}, 2),
+        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "-1"}, math.inf),
+    ],
+)
+def test_a_cgroups_quota_limits_the_cores(membership, files, cores):
+    for name, text in {"own": membership, "cpu,cpuacct/cpu.cfs_period_us": "100000", **files}.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(f"{text}\n")
+    assert _quota(Path(), Path("own")) == cores
 
 
 def test_a_policy_that_workers_cannot_load_leaves_nothing_behind():

@@ -1,12 +1,15 @@
 """The function is defined with the real SDK and called here. Nothing reaches Modal."""
 
 import contextlib
+import os
 from importlib.metadata import version
+from pathlib import Path
 
 import modal
 import pytest
 
-from raes_gym.hosting.modal import OnModal
+from raes_gym.core.errors import InputError
+from raes_gym.hosting.modal import OnModal, bucket_variables
 from tests.evaluation.support import resets, walk
 
 
@@ -33,3 +36,18 @@ def test_the_function_plays_each_trial_once_into_a_bucket(bucket):
 def test_the_image_pins_the_versions_that_decide_the_physics():
     requirements = OnModal(packages=["shimmy"]).requirements()
     assert {f"mujoco=={version('mujoco')}", f"numpy=={version('numpy')}", "shimmy"} <= set(requirements)
+
+
+def test_a_local_directory_is_refused_before_anything_is_written():
+    with pytest.raises(InputError, match="cannot reach this machine's disk"):
+        walk("here", on=OnModal())
+    assert not Path("here").exists()
+
+
+def test_variables_that_point_into_this_machine_stay_here(monkeypatch):
+    local = {"AWS_WEB_IDENTITY_TOKEN_FILE": "token", "AWS_CA_BUNDLE": "ca.pem", "AWS_ROLE_ARN": "role"}
+    monkeypatch.setattr(os, "environ", {**local, "AWS_REGION": "r", "OTHER": "x"})
+    with pytest.raises(InputError, match="Set AWS_ACCESS_KEY_ID"):
+        bucket_variables()
+    os.environ["AWS_ACCESS_KEY_ID"] = "k"
+    assert bucket_variables() == {"AWS_REGION": "r", "AWS_ACCESS_KEY_ID": "k"}
