@@ -9,16 +9,21 @@ from raes_gym.runs.staging import local_target, staged_directory
 from raes_gym.runs.store import Location
 from raes_gym.verification.integrity import require_integrity
 
-ExportFormat: TypeAlias = Literal["raes", "minari", "archetype"]
+ExportFormat: TypeAlias = Literal["raes", "minari", "lerobot", "archetype"]
 MinariView: TypeAlias = Literal["participant", "simulator"]
-_OPTIONS = {"raes": ("env",), "minari": ("view", "env"), "archetype": ("operation_id", "frames")}
+_OPTIONS = {
+    "raes": ("env",),
+    "minari": ("view", "env"),
+    "lerobot": ("view", "env", "frames", "successes_only", "state"),
+    "archetype": ("operation_id", "frames"),
+}
 
 
 def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) -> list[str]:
-    """`options` that are None are left to the exporter. Returns remarks for the user."""
+    """`options` that are None or False are left to the exporter. Returns remarks for the user."""
     if format not in _OPTIONS:
         raise InputError(f"{format!r} is no export format. Choose one of {', '.join(_OPTIONS)}.")
-    given = {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
     if foreign := [name for name in given if name not in _OPTIONS[format]]:
         raise InputError(f"The {format} format has no option {foreign[0]}. Leave it out.")
     if "view" in given and given["view"] not in get_args(MinariView):
@@ -39,6 +44,11 @@ def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) 
             from raes_gym.results.exports.archetype_export import export_archetype
 
             export_archetype(run, directory, **given)
+        elif format == "lerobot":
+            with needs_extra("lerobot"):
+                from raes_gym.results.exports.lerobot_export import export_lerobot
+
+            remarks = export_lerobot(run, directory, target, advance, **given)
         else:
             with needs_extra("minari"):
                 from raes_gym.results.exports.minari_export import export_minari

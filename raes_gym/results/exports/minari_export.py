@@ -1,12 +1,11 @@
 """A run as Minari datasets, one for each task, written by Minari's own storage."""
 
 import errno
-import itertools
 import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -28,9 +27,9 @@ from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.entry import UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS, Task
+from raes_gym.results.exports.in_order import dataset_names, entries_in_order, episodes_in_order
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
-from raes_gym.verification.replay import restore_all
 
 Advance: TypeAlias = Callable[[int], None]
 
@@ -51,12 +50,12 @@ def export_minari(
     tasks = [each for each in task_tables(run, ("steps",)) if each.column("steps").any()]
     if not tasks:
         raise InputError(f"No episode of {run.store} has a step, and Minari cannot hold one without.")
-    names = [""] if len(tasks) == 1 and _DATASET_NAME.fullmatch(target.name) else _names(tasks)
+    names = [""] if len(tasks) == 1 and _DATASET_NAME.fullmatch(target.name) else dataset_names(tasks)
     remarks = []
     for table, name in zip(tasks, names, strict=True):
         root, dataset_id = _identity(target / name)
         bounded = view == "participant" and table.task.bounds is not None
-        storage = _write(table, directory / name / "data", bounded, env, advance)
+        storage = _write(run, table, directory / name / "data", bounded, env, advance)
         described = {
             "dataset_id": dataset_id,
             "minari_version": minari.__version__,
@@ -76,14 +75,6 @@ def export_minari(
     return remarks
 
 
-def _names(tasks: Sequence[TaskTable]) -> list[str]:
-    names: list[str] = []
-    for table in tasks:
-        stem = re.sub(r"[^a-z0-9_]+", "-", table.label.lower()).strip("-")[:100] or "task"
-        names.append(next(name for n in itertools.count() if (name := f"{stem}-v{n}") not in names))
-    return names
-
-
 def _identity(dataset: Path) -> tuple[Path, str]:
     """A root, which is Minari's own if the dataset lies within it, and the path from there: the id."""
     root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
@@ -94,7 +85,9 @@ def _identity(dataset: Path) -> tuple[Path, str]:
     return dataset.parent, dataset.name
 
 
-def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None, advance: Advance) -> Any:
+def _write(
+    run: StoredRun, table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None, advance: Advance
+) -> Any:
     task = table.task
     if bounded:
         observed, acted = task.rules.observation_space, task.rules.action_space
@@ -105,17 +98,21 @@ def _write(table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | Non
     data.parent.mkdir(exist_ok=True)
     spec = None if bounded else _spec(task)  # under a scenario it would make an env that shows everything
     storage = MinariStorage.new(data, observed, acted, spec, "hdf5", jpeg_encoding=False)
-    episodes = (each for part in table.parts for each in restore_all(part, env) if each.steps)
     width = sum(codec.row.itemsize for codec in task.codecs.values())
-    roomy = _while_there_is_room(data, episodes, lambda episode: 2 * width * episode.steps)
+    roomy = _while_there_is_room(
+        data, episodes_in_order(run, table, env), lambda episode: 2 * width * episode.steps
+    )
     storage.update_episodes(_buffer(each, observed, acted, bounded) for each in _counted(roomy, advance))
-    storage.update_episode_metadata(_while_there_is_room(data, _metadata(table, bounded), lambda _: 0))
+    entries = (entry for _, entry in entries_in_order(run, table) if entry.steps)
+    metadata = (_metadata(entry, bounded) for entry in entries)
+    storage.update_episode_metadata(_while_there_is_room(data, metadata, lambda _: 0))
     return storage
 
 
 def _counted(episodes: Iterable[Episode], advance: Advance) -> Iterator[Episode]:
     for episode in episodes:
-        yield episode
+        if episode.steps:
+            yield episode
         advance(1)
 
 
@@ -218,9 +215,6 @@ def _info_column(values: list[Any]) -> Any:
     return column
 
 
-def _metadata(table: TaskTable, bounded: bool) -> Iterator[dict[str, str]]:
-    for part in table.parts:
-        for entry in part.entries():
-            if entry.steps:
-                unheld = {} if bounded or _holds_options(entry) else {"reset_options": str(entry.options)}
-                yield {"episode_id": entry.episode_id, "ending": entry.ending, **unheld}
+def _metadata(entry: Entry, bounded: bool) -> dict[str, str]:
+    unheld = {} if bounded or _holds_options(entry) else {"reset_options": str(entry.options)}
+    return {"episode_id": entry.episode_id, "ending": entry.ending, **unheld}
