@@ -154,7 +154,7 @@ def test_an_export_never_writes_over_or_among_other_files(out, reason):
     [(OSError(errno.ENOSPC, "No space left"), StorageError), (KeyboardInterrupt(), KeyboardInterrupt)],
 )
 def test_an_export_that_fails_midway_leaves_nothing(failure, raised, monkeypatch):
-    def fail(played):
+    def fail(*_):
         raise failure
 
     run = scored([1, 2], "run")
@@ -183,9 +183,9 @@ def test_raes_records_are_the_same_from_observations_that_replay_restored():
 
 
 def test_files_that_appear_meanwhile_are_not_replaced(monkeypatch):
-    def intrude(played):
+    def intrude(*_):
         Path("out/notes").write_text("mine")
-        return [{}]
+        return {}
 
     Path("out").mkdir()
     monkeypatch.setattr(minari_export, "_metadata", intrude)

@@ -30,6 +30,10 @@ def join(*parts: Array) -> Array:
 
 def norm(vectors: Array) -> Array:
     """The length of each row. `np.linalg.norm(axis=1)` differs from it in the last bit."""
+    if (width := vectors.shape[-1]) > 2:  # Intel's BLAS rounds otherwise where a row starts off 16 bytes
+        aligned = np.empty((*vectors.shape[:-1], width + -width % 4), vectors.dtype)[..., :width]
+        aligned[...] = vectors
+        vectors = aligned
     lengths: Array = np.sqrt(np.vecdot(vectors, vectors))
     return lengths
 

@@ -35,7 +35,7 @@ def episodes_in_order(
     before_action: BeforeAction | None = None,
     **overrides: Any,
 ) -> Iterator[Episode]:
-    """In the order of `run.episodes`, with all observations. `env` and `overrides` are those of a `Replayer`."""
+    """In the order of `run.episodes`, with all observations. `env` and `overrides` go to a `Replayer`."""
     for shares in _writers(run, table):
         with ExitStack() as opened:
             replayers = {

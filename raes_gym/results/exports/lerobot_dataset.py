@@ -1,4 +1,4 @@
-"""Writes LeRobot's dataset format v3.0 as a stream. LeRobot's own writer would bring torch and torchvision."""
+"""Writes LeRobot's dataset format v3.0 as a stream. LeRobot's own writer needs torch and torchvision."""
 
 import json
 from collections.abc import Mapping, Sequence
