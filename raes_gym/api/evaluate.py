@@ -12,7 +12,7 @@ from raes_gym.evaluation.planning import EvaluationOptions, options_among, plan_
 from raes_gym.hosting.local import on_this_machine
 from raes_gym.hosting.ray import OnRay
 from raes_gym.runs.request import Keep, SuccessRule
-from raes_gym.runs.store import LocalStore, Location, Store, TemporaryStore, open_store
+from raes_gym.runs.store import Location, TemporaryStore, open_store
 
 MAX_WORKERS = 10_000
 
@@ -47,7 +47,8 @@ def evaluate(
     The same call again finishes a run that was cut short.
 
     Args:
-        env: A Gymnasium id, a scenario file, a function that makes an env, a suite's name or file, or a list.
+        env: A Gymnasium id, a scenario file, a function that makes an env or a vector env, a suite's name
+            or file, or a list.
         policy: `policy(observation) -> action`, with an optional `reset(seed)`; a batched policy; "random",
             "expert", "module:name" or "file.py:name"; an SB3 model or its file; or a dict of these by task.
         episodes: Of each task. By default what its suite file says, or 100.
@@ -61,7 +62,7 @@ def evaluate(
         episode_deadline: Seconds for all decisions of an episode together.
         tags: Labels that are stored with the run, outside its identity.
         shard_size: Episodes that are played and published together.
-        workers: Shards played at once. By default a job starts in this process, and spreads if it is long.
+        workers: Shards played at once. By default, one for each core from 200,000 planned policy calls.
         on: "local", "ray", "ray:ADDRESS" or "modal"; or an `OnRay` or `OnModal`.
         resume: Vouch that a policy or env with no pinned identity is the one that began the run in `out`.
         retry_unknown: Play shards again that were started and have no result.
@@ -71,22 +72,18 @@ def evaluate(
     """
     options = EvaluationOptions(**options_among(locals()))
     store = TemporaryStore() if out is None else open_store(out)
-    launcher = _launcher_named(on, store)
+    launcher = _launcher_named(on)
     workers = None if workers is None else whole_number("workers", workers, 1, MAX_WORKERS)
     drive(plan_job(store, env, policy, options), launcher, workers, retry_unknown)
     return Run(store)
 
 
-def _launcher_named(on: str | Launcher, store: Store) -> Launcher:
+def _launcher_named(on: str | Launcher) -> Launcher:
     if on == "local":
         return on_this_machine
     if isinstance(on, str) and on.partition(":")[0] == "ray":
         return OnRay(on if on.startswith("ray://") else on.partition(":")[2] or None)
     if on == "modal":
-        if isinstance(store, LocalStore):
-            raise InputError(
-                "Modal's workers cannot reach this machine's disk. Give --out s3://BUCKET/PREFIX."
-            )
         from raes_gym.hosting.modal import OnModal
 
         return OnModal()

@@ -3,16 +3,23 @@
 import contextlib
 import inspect
 import ipaddress
+import itertools
 import json
+import signal
 import sys
+import threading
 import time
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Annotated, Any
 from urllib.parse import urlsplit
 
 import typer
 
 from raes_gym.cli.terminal import AsJson, EnvKwargs, parse_env_kwargs, say, say_result
 from raes_gym.core.errors import IncompleteRun, InputError
+
+if TYPE_CHECKING:
+    from raes_gym.results.summary import Summary
 
 MaxSteps = Annotated[int | None, typer.Option(help="Truncate episodes after this many steps.")]
 FaultReturn = Annotated[float | None, typer.Option(help="The return that a faulted episode earns.")]
@@ -87,10 +94,15 @@ def run(
 
     try:
         # What a policy or env prints must not mix with the result.
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), _terminating_as_ctrl_c(signal.default_int_handler):
             named = [env_named(each) for each in envs]
             participant = _policy(policy, vecnormalize, stochastic)
             finished = evaluate(named, participant, out=out, workers=workers, on=on, **_options(context))
+    except SystemExit as error:
+        say(
+            f"The env or policy called sys.exit({error.code!r:.200}) before the run was complete.", error=True
+        )
+        raise typer.Exit(1) from None
     except (IncompleteRun, KeyboardInterrupt) as error:
         incomplete = isinstance(error, IncompleteRun)
         if out is None or not (incomplete or STOPPED in getattr(error, "__notes__", ())):
@@ -101,9 +113,41 @@ def run(
             say_result(finished.summary(), as_json)
             say(error if incomplete else what_remains(finished), error=True)
             raise typer.Exit(1) from None
-    say_result(finished.summary(), as_json)
+    say_result(summary := finished.summary(), as_json)
     if out is None:
         say("This run is not kept. Give --out DIR to keep one.", error=True)
+    _fail_if_nothing_was_scored(summary)
+
+
+def _fail_if_nothing_was_scored(summary: "Summary") -> None:
+    if lost := [task.name for task in summary.tasks if task.faults and task.faults == task.episodes]:
+        say(f"Every episode of {', '.join(lost)} faulted.", error=True)
+        raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _terminating_as_ctrl_c(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """SIGTERM and SIGHUP get `handler`, unless they are ignored, as under `nohup`."""
+    from raes_gym.core.termination import SIGNALS, ends_the_process
+
+    is_main = threading.current_thread() is threading.main_thread()
+    usual = {each: signal.signal(each, handler) for each in SIGNALS if is_main and ends_the_process(each)}
+    try:
+        yield
+    finally:
+        for each, earlier in usual.items():
+            signal.signal(each, earlier)
+
+
+def _interrupt_once() -> Callable[[int, Any], None]:
+    """Schedulers send their one request several times, and a repeat must not cut the server's closing."""
+    calls = itertools.count()
+
+    def handler(*_: object) -> None:
+        if next(calls) == 0:
+            raise KeyboardInterrupt
+
+    return handler
 
 
 def _options(context: typer.Context) -> dict[str, Any]:
@@ -177,19 +221,22 @@ def serve(
     from raes_gym.envs.references import env_named
     from raes_gym.evaluation.driver import what_remains
 
-    with serve(
-        env_named(env),
-        out=out,
-        host=host,
-        port=port,
-        token=token,
-        max_body_bytes=max_body_bytes,
-        **{
-            name: value
-            for name, value in _options(context).items()
-            if name in inspect.signature(serve).parameters
-        },
-    ) as server:
+    with (
+        _terminating_as_ctrl_c(_interrupt_once()),
+        serve(
+            env_named(env),
+            out=out,
+            host=host,
+            port=port,
+            token=token,
+            max_body_bytes=max_body_bytes,
+            **{
+                name: value
+                for name, value in _options(context).items()
+                if name in inspect.signature(serve).parameters
+            },
+        ) as server,
+    ):
         try:
             say(f"Serving {server.session.episodes} episode(s) at {server.url}", error=as_json)
             if token is None:
@@ -204,7 +251,8 @@ def serve(
         except KeyboardInterrupt:
             say("Stopped.", error=True)
     run = open_run(out)
-    say_result(run.summary(), as_json)
+    say_result(summary := run.summary(), as_json)
     if run.unsealed:
         say(what_remains(run), error=True)
         raise typer.Exit(1)
+    _fail_if_nothing_was_scored(summary)

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
-from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
 from raes_gym.runs import framing
+from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
 from raes_gym.runs.framing import Span, message_spans
 from raes_gym.runs.local_files import accessing
 
