@@ -120,7 +120,7 @@ def run(
 
 
 def _fail_if_nothing_was_scored(summary: "Summary") -> None:
-    if lost := [task.name for task in summary.tasks if task.faults and task.faults == task.episodes]:
+    if lost := [task.task for task in summary.tasks if task.faults and task.faults == task.episodes]:
         say(f"Every episode of {', '.join(lost)} faulted.", error=True)
         raise typer.Exit(1)
 
