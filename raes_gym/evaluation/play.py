@@ -1,6 +1,7 @@
 """Plays trials through the machine. Whatever goes wrong in one ends that episode, and the next begins.
 
-Row r of a policy plays trials r, r + width, and so on. A plain policy is one row.
+Of n slots, slot r plays trials r, r + n, and so on, in row r of the policy. A plain policy is one row. All running rows decide
+together, so a row whose episode ends within a chunk waits for the others: no episode depends on a neighbour.
 """
 
 import reprlib
@@ -15,18 +16,20 @@ from raes_gym.core.codec import take_actions
 from raes_gym.core.endings import Ending, Outcome, fault
 from raes_gym.core.errors import ActionRefused
 from raes_gym.episodes.task import ACTIONS
-from raes_gym.evaluation.policies.loading import LoadedPolicy
-from raes_gym.evaluation.policies.process_state import seed_globals
+from raes_gym.evaluation.chunks import steps_of_batch, steps_of_chunk
+from raes_gym.evaluation.policies.participant import POLICY_FAILURES, Participant, PolicyLost, failure_text
+from raes_gym.evaluation.stopwatch import Stopwatch
 from raes_gym.runs.request import PlannedTrial
 from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.single_slot import SingleSlot, Transition
 
 
-def play(slots: EpisodeSlots, policy: LoadedPolicy, trials: Sequence[PlannedTrial]) -> None:
+def play(slots: EpisodeSlots, policy: Participant, trials: Sequence[PlannedTrial]) -> None:
     """`slots` has a slot for each row that gets a trial, and is a `SingleSlot` for a plain policy."""
     rows = _OneRow(slots, policy) if isinstance(slots, SingleSlot) else _Rows(slots, policy)
-    waiting = [deque(trials[slot :: policy.width]) for slot in range(len(slots.all))]
-    seed_globals(trials[0].policy_seed)
+    count = len(slots.all)
+    waiting = [deque(trials[slot::count]) for slot in range(count)]
+    policy.seed(trials[0].policy_seed)
     while True:
         idle = (~slots.running).nonzero()[0].tolist()
         if starting := {slot: waiting[slot].popleft() for slot in idle if waiting[slot]}:
@@ -54,27 +57,38 @@ def submit(slot: SingleSlot, action: Any) -> Transition | Outcome:
 class _Rows:
     """A batched policy. Rows without a slot, and those that are done, are padding."""
 
-    def __init__(self, slots: EpisodeSlots, policy: LoadedPolicy) -> None:
+    def __init__(self, slots: EpisodeSlots, policy: Participant) -> None:
         self._slots = slots
         self._width = policy.width
         self._act, self._reset_policy = policy.act, policy.reset
         self._passes_masks = slots.has_masks and policy.takes_masks
         self._space = slots.task.codecs[ACTIONS].space
-        self._padding = list(range(len(slots.all), self._width))
+        self._unreset = set(range(self._width))
+        self._is_lost = False
+        self._policy = policy
+        self._stopwatch = Stopwatch(policy, len(slots.all))
+        slots.episodes.decision_times = self._stopwatch.times
 
     def start(self, trials: dict[int, PlannedTrial]) -> None:
+        self._stopwatch.clear([*trials])
         self._reset_envs(trials)
+        if self._is_lost:
+            self._policy.seed(next(iter(trials.values())).policy_seed)
+            self._is_lost = False
         if self._reset_policy:
             try:
                 self._reset_policy(*self._reset_arguments(trials))
-            except Exception as error:
-                self._slots.abort(np.array([*trials]), fault(Ending.PARTICIPANT_FAULT, error))
+            except POLICY_FAILURES as error:
+                self._fail(np.array([*trials]), error)
 
     def play_until_an_ending(self) -> None:
         active = self._slots.running.nonzero()[0]
         # Padding repeats a running row, so that a policy never meets an observation that no episode has.
         shown = np.full(self._width, active[0])
         shown[active] = active
+        stopwatch, clock = self._stopwatch, self._policy.clock
+        stopwatch.follow(active)
+        advance = self._step_chunk if self._policy.chunked else self._step
         goes_on = True
         while goes_on:
             try:
@@ -82,12 +96,20 @@ class _Rows:
             except Exception as error:  # from the env's own masks
                 self._slots.abort(active, fault(Ending.SIMULATOR_FAULT, error))
                 return
+            began = clock()
             try:
                 actions = self._act(observations, **masks)
-            except Exception as error:
+            except POLICY_FAILURES as error:
+                stopwatch.charge(clock() - began)
                 self._blame(active, error)
                 return
-            goes_on = self._step(active, actions)
+            if late := stopwatch.charge(clock() - began):
+                for slot, reason in late.items():
+                    self._slots.abort(np.array([slot]), Outcome(Ending.PARTICIPANT_FAULT, detail=reason))
+                if len(in_time := active[self._slots.running[active]]):
+                    advance(in_time, actions)
+                return
+            goes_on = advance(active, actions)
 
     def _reset_envs(self, trials: dict[int, PlannedTrial]) -> None:
         # A failure names no slot, so resets go one by one unless they can be repeated so.
@@ -103,7 +125,7 @@ class _Rows:
 
     def _reset_arguments(self, trials: dict[int, PlannedTrial]) -> tuple[Any, ...]:
         # Padding is reset once, so that a policy with state for each row has some for all of them.
-        padding, self._padding = self._padding, []
+        padding, self._unreset = sorted(self._unreset.difference(trials)), set()
         seeds = [trial.policy_seed for trial in trials.values()] + [0] * len(padding)
         return np.array([*trials, *padding]), seeds
 
@@ -111,20 +133,44 @@ class _Rows:
         masks = {"action_masks": self._slots.action_masks(shown)} if self._passes_masks else {}
         return self._slots.observe(shown), masks
 
-    def _blame(self, active: Indices, error: Exception) -> None:
+    def _blame(self, active: Indices, error: BaseException) -> None:
         """End the episodes whose observation alone makes the policy raise; if none does, all that run.
 
         A policy with state is not asked again, as the call that raised may have advanced it.
         """
-        if self._reset_policy is None and len(active) > 1:
-            for slot in active:
+        asks_again = self._reset_policy is None and not isinstance(error, PolicyLost)
+        if asks_again and len(active) > 1:
+            for slot in active[self._slots.running[active]]:
                 observations, masks = self._inputs(np.full(self._width, slot))
                 try:
                     self._act(observations, **masks)
-                except Exception as own:
-                    self._slots.abort(np.array([slot]), fault(Ending.PARTICIPANT_FAULT, own))
+                except POLICY_FAILURES as own:
+                    self._fail(np.array([slot]), own)
+                    if isinstance(own, PolicyLost):
+                        return
         if self._slots.running[active].all():
-            self._slots.abort(active, fault(Ending.PARTICIPANT_FAULT, error))
+            self._fail(active, error)
+
+    def _fail(self, slots: Indices, error: BaseException) -> None:
+        if isinstance(error, PolicyLost):
+            slots, self._unreset, self._is_lost = self._slots.all, set(range(self._width)), True
+        self._slots.abort(slots, Outcome(Ending.PARTICIPANT_FAULT, detail=failure_text(error)))
+
+    def _step_chunk(self, active: Indices, chunk: Any) -> bool:
+        """Returns whether all go on."""
+        try:
+            steps = self._steps_of(chunk)
+        except ActionRefused as error:
+            self._refuse(active, error)
+            return False
+        moving = active
+        for batch in steps:
+            if not self._step(moving, batch) and not len(moving := moving[self._slots.running[moving]]):
+                break
+        return len(moving) == len(active)
+
+    def _steps_of(self, chunk: Any) -> list[Any]:
+        return steps_of_batch(self._space, chunk, self._policy.horizon)
 
     def _step(self, active: Indices, batch: Any) -> bool:
         """Returns whether all go on."""
@@ -163,7 +209,7 @@ class _OneRow(_Rows):
     _slots: SingleSlot
 
     def _reset_envs(self, trials: dict[int, PlannedTrial]) -> None:
-        seed_globals(trials[0].policy_seed)
+        self._policy.seed(trials[0].policy_seed)
         self._observation, _ = self._slots.reset_env(trials[0].seed, trial=trials[0].number)
 
     def _reset_arguments(self, trials: dict[int, PlannedTrial]) -> tuple[Any, ...]:
@@ -172,6 +218,9 @@ class _OneRow(_Rows):
     def _inputs(self, shown: Indices) -> tuple[Any, dict[str, Any]]:
         masks = {"action_masks": self._slots.action_masks(shown)[0]} if self._passes_masks else {}
         return self._observation, masks
+
+    def _steps_of(self, chunk: Any) -> list[Any]:
+        return steps_of_chunk(self._space, chunk, self._policy.horizon)
 
     def _step(self, active: Indices, batch: Any) -> bool:
         result = submit(self._slots, batch)

@@ -1,13 +1,10 @@
 """What a caller gives as a policy, with its identity and the way that it is called."""
 
-import hashlib
 import inspect
 import os
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from raes_gym.core.batches import Space
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_from_json
@@ -16,39 +13,16 @@ from raes_gym.envs.arm.experts import expert_for
 from raes_gym.envs.references import object_named
 from raes_gym.envs.source import MAX_SLOTS
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.evaluation.policies.participant import LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
+from raes_gym.evaluation.policies.torch_module import is_pinned, is_torch_module, torch_digest
+from raes_gym.runs.provenance import versions_behind
+
+__all__ = ["LoadedPolicy", "check_policy_id", "load_policy", "policy_for", "shown_space"]
 
 DEFAULT_WIDTH = 64
-MASKS = "action_masks"
 _FORMS = "a function of the observation, 'random', 'expert', 'module:name', 'file.py:name' or an SB3 .zip"
-
-
-@dataclass(frozen=True)
-class LoadedPolicy:
-    policy: Any
-    identity: str
-    pinned: bool  # whether the same identity means the same behaviour
-    batched: bool
-    width: int
-
-    @property
-    def takes_masks(self) -> bool:
-        function = self.policy.forward if _is_torch_module(self.policy) else self.policy
-        try:
-            return MASKS in inspect.signature(function).parameters
-        except (ValueError, TypeError):  # compiled code
-            return False
-
-    @property
-    def reset(self) -> Callable[..., None] | None:
-        """`reset_rows(rows, seeds)` of a batched policy, `reset(seed)` of another, or None."""
-        return getattr(self.policy, "reset_rows" if self.batched else "reset", None)
-
-    @property
-    def act(self) -> Callable[..., Any]:
-        """The policy, from NumPy observations to NumPy actions."""
-        return _numpy_calls(self.policy) if _is_torch_module(self.policy) else self.policy
 
 
 def load_policy(given: Any) -> Any:
@@ -63,7 +37,13 @@ def load_policy(given: Any) -> Any:
             raise InputError(f"Say which object of {name} is the policy, as in {name}:act.")
         if ":" not in name:
             raise InputError(f"{name!r} is not a policy. Give {_FORMS}.")
-        given = object_named(name)
+        try:
+            given = object_named(name)
+        except SystemExit as error:
+            raise InputError(
+                f"Cannot load {name}. {failure_text(error)}. Put a script's own work beneath "
+                "`if __name__ == '__main__':`."
+            ) from None
     if inspect.isclass(given):
         raise InputError(f"The policy {given.__name__} is a class. Give an instance of it.")
     if _is_sb3_model(given):
@@ -80,8 +60,7 @@ def policy_for(policy: Any, task: Task, policy_id: str | None) -> LoadedPolicy:
     if isinstance(policy, str):
         policy = _built_in(policy, task)
     if isinstance(policy, SB3Policy):
-        seen = task.rules.observation_space if task.bounds else task.codecs[OBSERVATIONS].space
-        policy.check_spaces(seen, task.codecs[ACTIONS].space)
+        policy.check_spaces(shown_space(task), task.codecs[ACTIONS].space)
     batched = bool(getattr(policy, "batched", False))
     if batched and hasattr(policy, "reset") and not hasattr(policy, "reset_rows"):
         raise InputError(
@@ -89,14 +68,29 @@ def policy_for(policy: Any, task: Task, policy_id: str | None) -> LoadedPolicy:
         )
     width = getattr(policy, "width", DEFAULT_WIDTH) if batched else 1
     width = whole_number("A batched policy's width", width, 1, MAX_SLOTS)
+    chunked = bool(getattr(policy, "chunked", False))
+    horizon = getattr(policy, "horizon", None) if chunked else None
+    if horizon is not None:
+        horizon = whole_number("A chunked policy's horizon", horizon, 1)
+    identity, pinned = _identity(policy, policy_id)
+    return LoadedPolicy(policy, identity, pinned, batched, width, chunked, horizon, versions_behind(policy))
+
+
+def shown_space(task: Task) -> Space:
+    """The space of what a participant observes."""
+    return task.rules.observation_space if task.bounds else task.codecs[OBSERVATIONS].space
+
+
+def _identity(policy: Any, policy_id: str | None) -> tuple[str, bool]:
+    """Where a digest covers only a part, it still tells apart the policies that differ in that part."""
     if policy_id is None:
         policy_id = getattr(policy, "policy_id", None)
-    if policy_id is None and _is_torch_module(policy):
-        policy_id = f"torch:{_torch_digest(policy)}"
-    if policy_id is None:
-        name = getattr(policy, "__qualname__", type(policy).__qualname__)
-        return LoadedPolicy(policy, f"unpinned:{name}", False, batched, width)
-    return LoadedPolicy(policy, check_policy_id(policy_id), True, batched, width)
+    if policy_id is not None:
+        return check_policy_id(policy_id), True
+    if is_torch_module(policy):
+        digest = f"torch:{torch_digest(policy)}"
+        return (digest, True) if is_pinned(policy) else (f"unpinned:{digest}", False)
+    return f"unpinned:{getattr(policy, '__qualname__', type(policy).__qualname__)}", False
 
 
 def check_policy_id(policy_id: object) -> str:
@@ -115,34 +109,3 @@ def _built_in(name: str, task: Task) -> Any:
 
 def _is_sb3_model(policy: Any) -> bool:
     return any(base.__module__ == "stable_baselines3.common.base_class" for base in type(policy).__mro__)
-
-
-def _is_torch_module(policy: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(policy, torch.nn.Module)
-
-
-def _torch_digest(module: Any) -> str:
-    torch = sys.modules["torch"]
-    modes = [each.training for each in module.modules()]
-    hasher = hashlib.sha256(f"{module!r}{modes}".encode())
-    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-        hasher.update(f"\0{name}\0{tensor.dtype}\0{tuple(tensor.shape)}\0".encode())
-        hasher.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
-    return hasher.hexdigest()
-
-
-def _numpy_calls(module: Any) -> Callable[..., Any]:
-    torch = sys.modules["torch"]
-    # PyTorch's own modules take only tensors. A forward() that the user wrote gets what any policy gets.
-    is_stock = isinstance(module, torch.jit.ScriptModule) or module.forward.__module__.startswith("torch.")
-    weights = next(module.parameters(), None) if is_stock else None
-
-    def act(observation: Any, **masks: Any) -> Any:
-        if weights is not None:
-            observation = torch.as_tensor(observation, dtype=weights.dtype, device=weights.device)
-        with torch.no_grad():
-            action = module(observation, **masks)
-        return action.cpu().numpy() if isinstance(action, torch.Tensor) else action
-
-    return act

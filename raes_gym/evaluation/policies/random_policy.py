@@ -1,5 +1,6 @@
 """The policy that "random" names."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,24 @@ class RandomPolicy:
         self._space.seed(seed)
 
     def __call__(self, observation: Any, action_masks: NDArray[np.bool_] | None = None) -> Any:
-        if action_masks is not None and isinstance(self._space, spaces.Discrete):
-            return self._space.sample(action_masks.view(np.int8))
-        return self._space.sample()
+        space = self._space
+        allowed = None if action_masks is None else action_masks.astype(np.int8)
+        if isinstance(space, spaces.Discrete):
+            return int(space.sample(allowed))  # some envs take no other integer
+        if allowed is None or allowed.all():
+            return space.sample()
+        if isinstance(space, spaces.MultiDiscrete):
+            return _among(space, allowed, space.nvec.ravel()) + space.start
+        if isinstance(space, spaces.MultiBinary):
+            has_both_values = allowed.size == 2 * (bits := math.prod(space.shape))
+            if not has_both_values:  # an entry for each bit says whether it may be set
+                allowed = np.column_stack([np.ones(bits, np.int8), allowed]).ravel()
+            return _among(space, allowed, np.full(bits, 2))
+        return space.sample()
+
+
+def _among(space: Space, allowed: NDArray[np.int8], counts: NDArray[Any]) -> NDArray[Any]:
+    """`allowed` has an entry for each value of each component."""
+    flat = spaces.MultiDiscrete(counts, seed=space.np_random)
+    masks = tuple(np.split(allowed, counts.cumsum()[:-1]))
+    return flat.sample(masks).reshape(space.shape or ()).astype(space.dtype)

@@ -1,0 +1,54 @@
+"""Readies a policy for one shard: in this process, or under a deadline in one of its own."""
+
+import math
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from raes_gym.core.batches import blank_value, pick, stack
+from raes_gym.episodes.task import Task
+from raes_gym.evaluation.policies.apart import PolicyApart
+from raes_gym.evaluation.policies.loading import shown_space
+from raes_gym.evaluation.policies.memory import Call, Memory
+from raes_gym.evaluation.policies.participant import MASKS, Deadlines, LoadedPolicy, Participant
+from raes_gym.evaluation.policies.process_state import borrowed_globals
+from raes_gym.runs.request import ParticipantRules
+
+_this_thread = threading.local()
+
+
+@contextmanager
+def seated(
+    policy: LoadedPolicy, task: Task, rules: ParticipantRules | None = None, has_masks: bool = False
+) -> Iterator[Participant]:
+    """`has_masks` says whether the env or the scenario has any."""
+    with borrowed_globals():
+        local = policy.local
+        if rules is None or rules.place != "apart":
+            local.value = local.value or Memory(policy)
+            yield local.value.for_shard(policy)
+            return
+        if local.value is None:
+            deadlines = Deadlines(rules.deadline or math.inf, rules.episode_deadline or math.inf)
+            local.value = PolicyApart(policy, deadlines)
+        # A suite's policies play one after another, so only one keeps its process.
+        if (earlier := getattr(_this_thread, "apart", lambda: None)()) not in (None, local.value):
+            earlier.close()
+        _this_thread.apart = weakref.ref(local.value)
+        local.value.begin_shard(_blank_call(policy, task, has_masks))
+        yield local.value
+
+
+def _blank_call(policy: LoadedPolicy, task: Task, has_masks: bool) -> Call:
+    """It follows from the spaces alone."""
+    space = shown_space(task)
+    batch = stack(space, [blank_value(space)] * policy.width, cast=True)
+    masks = {}
+    if has_masks and policy.takes_masks:
+        ledger = task.rules.ledger
+        allowed = ledger.action_masks(np.zeros((len(ledger.unused), policy.width)))
+        masks[MASKS] = allowed if policy.batched else allowed[0]
+    return (batch if policy.batched else pick(space, batch, 0)), masks
