@@ -101,7 +101,8 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
         planned.append(plan_task(task, replace(options, episodes=episodes, max_steps=max_steps), width))
     identities = [each.identity for each in participants]
     identity = identities[0] if len(set(identities)) == 1 else " + ".join(identities)
-    request = standing_request(store, plan_request(planned, identity, options, width))
+    place: Place = "apart" if options.deadline or options.episode_deadline else "in_process"
+    request = standing_request(store, plan_request(planned, identity, options, width, place))
     doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
     if doubt is None and store.read(RUN_KEY):
         doubt = changed_package(store, request)
@@ -149,7 +150,8 @@ def _participants(
             f"The policies of one request take batches of one width, and these have {sorted(widths)}. "
             "Evaluate them apart."
         )
-    return participants
+    by_object = {id(each.policy): each.local for each in participants}
+    return [replace(each, local=by_object[id(each.policy)]) for each in participants]
 
 
 def plan_task(task: Task, options: EvaluationOptions, width: int = 1) -> PlannedTask:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from raes_gym.core.batches import Indices, take
+from raes_gym.core.batches import Indices, take, unstack
 from raes_gym.core.codec import take_actions
 from raes_gym.core.endings import Ending, Outcome, fault
 from raes_gym.core.errors import ActionRefused
+from raes_gym.envs.above_view import WrappedRows
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.evaluation.chunks import steps_of_batch, steps_of_chunk
 from raes_gym.evaluation.policies.participant import POLICY_FAILURES, Participant, PolicyLost, failure_text
@@ -64,6 +65,8 @@ class _Rows:
         self._passes_masks = slots.has_masks and policy.takes_masks
         self._space = slots.task.codecs[ACTIONS].space
         self._unreset = set(range(self._width))
+        self._wrapped = WrappedRows(policy.above, len(slots.all)) if policy.above else None
+        self._move = self._step_and_wrap if self._wrapped else self._step
         self._is_lost = False
         self._policy = policy
         self._stopwatch = Stopwatch(policy, len(slots.all))
@@ -72,6 +75,8 @@ class _Rows:
     def start(self, trials: dict[int, PlannedTrial]) -> None:
         self._stopwatch.clear([*trials])
         self._reset_envs(trials)
+        if self._wrapped:
+            self._wrap(self._wrapped, np.array([*trials]), trials)
         if self._is_lost:
             self._policy.seed(next(iter(trials.values())).policy_seed)
             self._is_lost = False
@@ -88,7 +93,7 @@ class _Rows:
         shown[active] = active
         stopwatch, clock = self._stopwatch, self._policy.clock
         stopwatch.follow(active)
-        advance = self._step_chunk if self._policy.chunked else self._step
+        advance = self._step_chunk if self._policy.chunked else self._move
         goes_on = True
         while goes_on:
             try:
@@ -131,7 +136,28 @@ class _Rows:
 
     def _inputs(self, shown: Indices) -> tuple[Any, dict[str, Any]]:
         masks = {"action_masks": self._slots.action_masks(shown)} if self._passes_masks else {}
-        return self._slots.observe(shown), masks
+        return self._wrapped.batch(shown) if self._wrapped else self._slots.observe(shown), masks
+
+    def _step_and_wrap(self, active: Indices, batch: Any) -> bool:
+        assert self._wrapped
+        self._step(active, batch)
+        self._wrap(self._wrapped, active, {})
+        return bool(self._slots.running[active].all())
+
+    def _wrap(self, rows: WrappedRows, slots: Indices, starting: dict[int, PlannedTrial]) -> None:
+        """Hand the newest observations to the wrappers above the view, which are the participant's."""
+        slots = slots[self._slots.running[slots]]
+        for slot, seen in zip(slots.tolist(), self._views(rows, slots) if len(slots) else (), strict=True):
+            try:
+                if slot in starting:
+                    rows.start(slot, seen, starting[slot].policy_seed)
+                else:
+                    rows.advance(slot, seen)
+            except Exception as error:
+                self._fail(np.array([slot]), error)
+
+    def _views(self, rows: WrappedRows, slots: Indices) -> list[Any]:
+        return unstack(rows.view_space, self._slots.observe(slots))
 
     def _blame(self, active: Indices, error: BaseException) -> None:
         """End the episodes whose observation alone makes the policy raise; if none does, all that run.
@@ -165,7 +191,7 @@ class _Rows:
             return False
         moving = active
         for batch in steps:
-            if not self._step(moving, batch) and not len(moving := moving[self._slots.running[moving]]):
+            if not self._move(moving, batch) and not len(moving := moving[self._slots.running[moving]]):
                 break
         return len(moving) == len(active)
 
@@ -217,7 +243,10 @@ class _OneRow(_Rows):
 
     def _inputs(self, shown: Indices) -> tuple[Any, dict[str, Any]]:
         masks = {"action_masks": self._slots.action_masks(shown)[0]} if self._passes_masks else {}
-        return self._observation, masks
+        return self._wrapped.latest[0] if self._wrapped else self._observation, masks
+
+    def _views(self, rows: WrappedRows, slots: Indices) -> list[Any]:
+        return [self._observation]
 
     def _steps_of(self, chunk: Any) -> list[Any]:
         return steps_of_chunk(self._space, chunk, self._policy.horizon)

@@ -11,6 +11,7 @@ from raes_gym.episodes.recipe import Recipe, Seeding
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
 from raes_gym.evaluation.policies.process_state import borrowed_globals
+from raes_gym.evaluation.policies.seat import seated
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
 from raes_gym.stepping.machine import EpisodeSlots
@@ -51,12 +52,14 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         )
         slots = simulator.num_envs
         stack.callback(simulator.close)
+        has_masks = bool(task.bounds) or simulator.has_masks
+        participant = stack.enter_context(seated(policy, task, request.rules, has_masks))
         if not claim(accepted, attempt):
             return False
         provenance = Provenance.here(simulator.engine, simulator.model, task.env)
         with publishing(accepted, attempt, provenance, slots) as recorder:
             machine = EpisodeSlots if policy.batched else SingleSlot
-            play(machine(task, simulator, lambda: recorder, max_steps), policy, trials)
+            play(machine(task, simulator, lambda: recorder, max_steps), participant, trials)
     return True
 
 

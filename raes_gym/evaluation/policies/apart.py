@@ -1,6 +1,7 @@
 """A policy in a process of its own, which can be given up on and started afresh."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 import os
@@ -33,6 +34,7 @@ class PolicyApart:
     def __init__(self, policy: LoadedPolicy, deadlines: Deadlines) -> None:
         self.width, self.chunked, self.horizon = policy.width, policy.chunked, policy.horizon
         self.takes_masks, self.deadlines = policy.takes_masks, deadlines
+        self.above = policy.above
         self._has_reset = policy.reset is not None
         self._payload = payload_of(policy)
         longest = min(deadlines.decision, deadlines.episode)
@@ -56,7 +58,9 @@ class PolicyApart:
                 self._start()
             except PolicyLost as error:
                 self._warm_up = None
-                raise InputError(f"{error} Make its modules importable, and open files on first use.") from None
+                raise InputError(
+                    f"{error} Make its modules importable, and open files on first use."
+                ) from None
 
     def close(self) -> None:
         if self._process:
@@ -104,7 +108,9 @@ class PolicyApart:
         if failure is None:
             return action
         failure = str(failure)[:2000].encode(errors="replace").decode()
-        raise self._lose(failure.removeprefix(EXITED)) if failure.startswith(EXITED) else PolicyFailed(failure)
+        raise (
+            self._lose(failure.removeprefix(EXITED)) if failure.startswith(EXITED) else PolicyFailed(failure)
+        )
 
     def _lateness(self, kind: int, allowed: float) -> str:
         if kind == RESET:
@@ -179,7 +185,7 @@ def _end(worker: Worker, channel: Channel, owner: int) -> None:
 
 def payload_of(policy: LoadedPolicy) -> bytes:
     try:
-        payload: bytes = cloudpickle.dumps(policy)
+        payload: bytes = cloudpickle.dumps(dataclasses.replace(policy, above=None))
     except Exception as error:
         raise InputError(
             f"Under a deadline the policy runs in a process of its own, and it cannot be sent there: "

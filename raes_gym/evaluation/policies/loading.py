@@ -7,7 +7,9 @@ from typing import Any
 from raes_gym.core.batches import Space
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
+from raes_gym.core.packages import versions_behind
 from raes_gym.core.space_json import space_from_json
+from raes_gym.envs.above_view import AboveView
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.arm.experts import expert_for
 from raes_gym.envs.references import object_named
@@ -17,7 +19,6 @@ from raes_gym.evaluation.policies.participant import LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
 from raes_gym.evaluation.policies.torch_module import is_pinned, is_torch_module, torch_digest
-from raes_gym.runs.provenance import versions_behind
 
 __all__ = ["LoadedPolicy", "check_policy_id", "load_policy", "policy_for", "shown_space"]
 
@@ -55,12 +56,14 @@ def load_policy(given: Any) -> Any:
     return given
 
 
-def policy_for(policy: Any, task: Task, policy_id: str | None) -> LoadedPolicy:
+def policy_for(
+    policy: Any, task: Task, policy_id: str | None, above: AboveView | None = None
+) -> LoadedPolicy:
     """`policy` comes from `load_policy`."""
     if isinstance(policy, str):
         policy = _built_in(policy, task)
     if isinstance(policy, SB3Policy):
-        policy.check_spaces(shown_space(task), task.codecs[ACTIONS].space)
+        policy.check_spaces(shown_space(task, above), task.codecs[ACTIONS].space)
     batched = bool(getattr(policy, "batched", False))
     if batched and hasattr(policy, "reset") and not hasattr(policy, "reset_rows"):
         raise InputError(
@@ -73,11 +76,15 @@ def policy_for(policy: Any, task: Task, policy_id: str | None) -> LoadedPolicy:
     if horizon is not None:
         horizon = whole_number("A chunked policy's horizon", horizon, 1)
     identity, pinned = _identity(policy, policy_id)
-    return LoadedPolicy(policy, identity, pinned, batched, width, chunked, horizon, versions_behind(policy))
+    return LoadedPolicy(
+        policy, identity, pinned, batched, width, chunked, horizon, versions_behind(policy), above
+    )
 
 
-def shown_space(task: Task) -> Space:
+def shown_space(task: Task, above: AboveView | None) -> Space:
     """The space of what a participant observes."""
+    if above:
+        return above.space
     return task.rules.observation_space if task.bounds else task.codecs[OBSERVATIONS].space
 
 

@@ -140,6 +140,9 @@ def _uses_unseen_state(policy: Any) -> bool:
         return False
     return any(
         step.opname == "STORE_GLOBAL"
-        or (step.opname == "LOAD_GLOBAL" and not isinstance(function.__globals__.get(step.argval), _CONSTANTS + _VALUES))
+        or (
+            step.opname == "LOAD_GLOBAL"
+            and not isinstance(function.__globals__.get(step.argval), _CONSTANTS + _VALUES)
+        )
         for step in dis.get_instructions(function)
     )

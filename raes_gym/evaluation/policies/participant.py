@@ -6,11 +6,14 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from raes_gym.core.errors import RaesGymError, describe
 from raes_gym.evaluation.policies.process_state import seed_globals
 from raes_gym.evaluation.policies.torch_module import is_torch_module, numpy_calls
+
+if TYPE_CHECKING:
+    from raes_gym.envs.above_view import AboveView
 
 MASKS = "action_masks"
 POLICY_FAILURES = (Exception, SystemExit)
@@ -56,6 +59,9 @@ class Participant(Protocol):
     def takes_masks(self) -> bool: ...
 
     @property
+    def above(self) -> "AboveView | None": ...
+
+    @property
     def deadlines(self) -> Deadlines | None: ...
 
     @property
@@ -94,6 +100,7 @@ class LoadedPolicy:
     chunked: bool = False
     horizon: int | None = None  # how many actions of a chunk are played; None for all
     versions: dict[str, str] = field(default_factory=dict)  # of the packages behind it
+    above: "AboveView | None" = None  # wrappers between a scenario's view and the policy
     local: ProcessLocal = field(default_factory=ProcessLocal)  # one for all tasks that this object plays
 
     deadlines = None

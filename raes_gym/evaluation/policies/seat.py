@@ -38,13 +38,14 @@ def seated(
         if (earlier := getattr(_this_thread, "apart", lambda: None)()) not in (None, local.value):
             earlier.close()
         _this_thread.apart = weakref.ref(local.value)
+        local.value.above = policy.above
         local.value.begin_shard(_blank_call(policy, task, has_masks))
         yield local.value
 
 
 def _blank_call(policy: LoadedPolicy, task: Task, has_masks: bool) -> Call:
     """It follows from the spaces alone."""
-    space = shown_space(task)
+    space = shown_space(task, policy.above)
     batch = stack(space, [blank_value(space)] * policy.width, cast=True)
     masks = {}
     if has_masks and policy.takes_masks:
