@@ -9,6 +9,7 @@ from typing import Any
 from raes_gym.core.checks import whole_number
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError
+from raes_gym.envs.above_view import AboveView, lift_wrappers
 from raes_gym.envs.source import Env, EnvSource
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.env_description import describe_env as describe_env
@@ -85,14 +86,18 @@ def options_among(arguments: Mapping[str, Any]) -> dict[str, Any]:
 def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) -> Job:
     """The request for an env or a suite, with the code that plays it. Nothing is written yet."""
     suite = suite_of(env)
-    sources = []
+    sources, aboves = [], []
     for each in suite:
         env_kwargs = {**(each.env_kwargs or {}), **(options.env_kwargs or {})}
-        sources.append(EnvSource.of(each.env, env_kwargs, options.wrappers))
+        source, above = lift_wrappers(EnvSource.of(each.env, env_kwargs, options.wrappers))
+        if above:
+            above.refuse_moving_statistics()
+        sources.append(source)
+        aboves.append(above)
     tasks, unpinned = zip(
         *(describe_env(source, options.info_keys, options.seed or 0) for source in sources), strict=True
     )
-    participants = _participants(policy, suite, tasks, options.policy_id)
+    participants = _participants(policy, suite, tasks, aboves, options.policy_id)
     width = participants[0].width
     planned = []
     for task, each in zip(tasks, suite, strict=True):
@@ -104,6 +109,8 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
     place: Place = "apart" if options.deadline or options.episode_deadline else "in_process"
     request = standing_request(store, plan_request(planned, identity, options, width, place))
     doubt = next(filter(None, unpinned), None) if all(each.pinned for each in participants) else "the policy"
+    if doubt is None and any(aboves):
+        doubt = "the wrappers above the view"
     if doubt is None and store.read(RUN_KEY):
         doubt = changed_package(store, request)
     accepted = propose(store, request, doubt, resume=options.resume, tags=options.tags)
@@ -133,18 +140,22 @@ def standing_request(store: Store, request: Request) -> Request:
 
 
 def _participants(
-    policy: Any, suite: Sequence[SuiteTask], tasks: Sequence[Task], policy_id: str | None
+    policy: Any,
+    suite: Sequence[SuiteTask],
+    tasks: Sequence[Task],
+    aboves: Sequence[AboveView | None],
+    policy_id: str | None,
 ) -> list[LoadedPolicy]:
     by_task = policy if isinstance(policy, Mapping) else dict.fromkeys((task.name for task in tasks), policy)
     loaded: dict[int, Any] = {}
     participants = []
-    for each, task in zip(suite, tasks, strict=True):
+    for each, task, above in zip(suite, tasks, aboves, strict=True):
         given = each.policy if by_task.get(task.name) is None else by_task[task.name]
         if given is None:
             raise InputError(f"There is no policy for {task.name}. Give one, such as --policy random.")
         if id(given) not in loaded:
             loaded[id(given)] = load_policy(given)
-        participants.append(policy_for(loaded[id(given)], task, policy_id))
+        participants.append(policy_for(loaded[id(given)], task, policy_id, above))
     if len(widths := {each.width for each in participants}) > 1:
         raise InputError(
             f"The policies of one request take batches of one width, and these have {sorted(widths)}. "

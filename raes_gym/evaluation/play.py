@@ -1,7 +1,8 @@
 """Plays trials through the machine. Whatever goes wrong in one ends that episode, and the next begins.
 
-Of n slots, slot r plays trials r, r + n, and so on, in row r of the policy. A plain policy is one row. All running rows decide
-together, so a row whose episode ends within a chunk waits for the others: no episode depends on a neighbour.
+Of n slots, slot r plays trials r, r + n, and so on, in row r of the policy. A plain policy is one row.
+All running rows decide together, so a row whose episode ends within a chunk waits for the others: no episode
+depends on its neighbours.
 """
 
 import reprlib
@@ -208,17 +209,25 @@ class _Rows:
         try:
             step = self._slots.step(active, actions)
         except ActionRefused:
-            for row in range(len(active)):
-                self._step_one_row(active[[row]], take(self._space, actions, np.array([row])))
+            self._step_the_admitted(active, actions)
             return False
         self._refuse_what_the_env_did(step.errors)
         return not (step.outcomes or step.errors)
 
-    def _step_one_row(self, slot: Indices, action: Any) -> None:
-        try:
-            self._refuse_what_the_env_did(self._slots.step(slot, action).errors)
-        except ActionRefused as error:
-            self._refuse(slot, error)
+    def _step_the_admitted(self, active: Indices, actions: Any) -> None:
+        """Refuse the bad rows, and step the rest together, as a vector env needs."""
+        for row in range(len(active)):
+            try:
+                self._slots.admit(active[[row]], take(self._space, actions, np.array([row])))
+            except ActionRefused as error:
+                self._refuse(active[[row]], error)
+        if len(rows := self._slots.running[active].nonzero()[0]):
+            try:
+                step = self._slots.step(active[rows], take(self._space, actions, rows))
+            except ActionRefused as error:
+                self._refuse(active[rows], error)
+            else:
+                self._refuse_what_the_env_did(step.errors)
 
     def _refuse_what_the_env_did(self, errors: dict[int, Exception]) -> None:
         for slot, error in errors.items():

@@ -11,7 +11,7 @@ from raes_gym.episodes.recipe import Recipe, Seeding
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
 from raes_gym.evaluation.policies.process_state import borrowed_globals
-from raes_gym.evaluation.policies.seat import seated
+from raes_gym.evaluation.policies.seat import refuse_memory, seated
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
 from raes_gym.stepping.machine import EpisodeSlots
@@ -56,10 +56,11 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         participant = stack.enter_context(seated(policy, task, request.rules, has_masks))
         if not claim(accepted, attempt):
             return False
-        provenance = Provenance.here(simulator.engine, simulator.model, task.env)
+        provenance = Provenance.here(simulator.engine, simulator.model, task.env, policy.versions)
         with publishing(accepted, attempt, provenance, slots) as recorder:
             machine = EpisodeSlots if policy.batched else SingleSlot
             play(machine(task, simulator, lambda: recorder, max_steps), participant, trials)
+            refuse_memory(policy)
     return True
 
 

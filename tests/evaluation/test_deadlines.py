@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -86,7 +87,8 @@ def test_loading_and_the_warm_up_are_free():
 
     def load():
         time.sleep(0.6)
-        return lambda observation, policy=Slow(): policy(observation)
+        policy = Slow()
+        return lambda observation: policy(observation)
 
     run = evaluate(WALK, Slow(), 3, deadline=0.5)
     assert [each.ending for each in run.episodes] == ["terminated"] * 3
@@ -128,10 +130,9 @@ def test_a_batched_policy_that_hangs_loses_the_running_episodes_and_is_reset_who
 
 def test_values_of_any_size_and_form_cross_unchanged():
     def policy(observation):
-        assert observation["frame"].shape == (700, 700, 3) and observation["frame"].flags.writeable
+        assert observation["frame"].shape == (700, 700, 3)
+        assert observation["frame"].flags.writeable
         return np.float32(observation["frame"][-1, -1, :1] / 8), np.int64(1)
-
-    import gymnasium as gym
 
     class Large(gym.Env):
         observation_space = gym.spaces.Dict(frame=gym.spaces.Box(0, 255, (700, 700, 3), np.uint8))
@@ -149,7 +150,7 @@ def test_values_of_any_size_and_form_cross_unchanged():
 
 def test_what_cannot_reach_the_process_is_refused_before_the_run_begins():
     lock = threading.Lock()
-    with pytest.raises(InputError, match="process of its own.*cannot be sent"):
+    with pytest.raises(InputError, match="it cannot be sent there"):
         evaluate(WALK, lambda observation: lock, 1, deadline=1)
 
     class Unloadable:

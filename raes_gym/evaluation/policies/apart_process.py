@@ -27,7 +27,7 @@ class PolicyHost:
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
         self._memory = Memory(self._loaded)
-        self._policy = self._memory.for_shard(self._loaded)
+        self._policy = self._memory.afresh(self._loaded)
 
     def warm_up(self, call: Call) -> None:
         """One call, whose answer and failure count for nothing."""
@@ -56,7 +56,7 @@ class PolicyHost:
                     elif kind == RESET:
                         self._policy.reset(*given)  # type: ignore[misc]
                     else:
-                        self._policy = self._memory.for_shard(self._loaded)
+                        self._policy = self._memory.afresh(self._loaded)
                         act = self._policy.act
                     reply = write_reply(perf_counter() - began, None, action)
                 except POLICY_FAILURES as error:

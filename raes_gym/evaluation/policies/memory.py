@@ -1,7 +1,6 @@
-"""Keeps what a policy without a reset remembers from reaching the next shard, which may run elsewhere.
+"""Finds out whether a policy without a reset remembers earlier episodes, which ties it to one process.
 
-The policy itself plays for as long as its changes do not show in its actions, so a log or a cache in it
-works as its author expects. Once they do, each shard gets a copy of the policy as it was at first.
+A change counts only if it shows in the policy's actions, so a log or a cache does no harm.
 """
 
 import contextlib
@@ -75,19 +74,26 @@ class Memory:
         self._shows = False
         self._calls: list[Call] = []
 
-    def for_shard(self, policy: LoadedPolicy) -> LoadedPolicy:
-        """This may seed the global generators."""
+    def watching(self, policy: LoadedPolicy) -> LoadedPolicy:
+        """The policy, noting the first calls that it gets."""
+        is_due = self._first and len(self._calls) < _SAMPLED_CALLS
+        return _Sampled(**vars(policy), calls=self._calls) if is_due else policy
+
+    def shows(self, policy: LoadedPolicy) -> bool:
+        """Whether it would now answer those calls otherwise than at first. Seeds the global generators."""
         first = self._first
-        if first is None:
-            return policy
-        if self._calls and not self._shows and (now := Snapshot.of(policy.policy)):
+        if first and self._calls and not self._shows and (now := Snapshot.of(policy.policy)):
             if now.data != self._harmless:
-                with contextlib.suppress(Exception):  # what cannot be unpickled has no copy to play
+                with contextlib.suppress(Exception):  # what cannot be unpickled cannot be compared
                     self._shows = self._answers(policy, now) != self._answers(policy, first)
             self._harmless = now.data
-        if self._shows:
-            return dataclasses.replace(policy, policy=first.copy())
-        return _Sampled(**vars(policy), calls=self._calls) if len(self._calls) < _SAMPLED_CALLS else policy
+        return self._shows
+
+    def afresh(self, policy: LoadedPolicy) -> LoadedPolicy:
+        """The policy, acting as it did at first."""
+        if self._first and self.shows(policy):
+            return dataclasses.replace(policy, policy=self._first.copy())
+        return self.watching(policy)
 
     def _answers(self, policy: LoadedPolicy, state: Snapshot) -> list[str]:
         policy = dataclasses.replace(policy, policy=state.copy())
@@ -119,9 +125,16 @@ class _Sampled(LoadedPolicy):
         return act
 
 
-def may_spread(policy: LoadedPolicy) -> bool:
-    """Whether copies of it in several processes act as the one would: it is reset, or all of it is watched."""
-    return bool(policy.reset or (Snapshot.of(policy.policy) and not _uses_unseen_state(policy.policy)))
+def is_changed_by(policy: LoadedPolicy, call: Call) -> bool:
+    """Whether a call changes a copy of the policy. True where that cannot be seen."""
+    try:
+        trial = dataclasses.replace(policy, policy=Snapshot(policy.policy).copy())
+        before = Snapshot(trial.policy)
+        trial.act(call[0], **call[1])
+        return Snapshot(trial.policy).data != before.data or _uses_unseen_state(policy.policy)
+    except POLICY_FAILURES as error:
+        failure_text(error)
+        return True
 
 
 def _values(action: Any) -> str:

@@ -84,10 +84,12 @@ class Participant(Protocol):
 class ProcessLocal:
     """What one process keeps for a policy from shard to shard. It arrives empty in another."""
 
-    value: Any = None
+    def __init__(self, has_travelled: bool = False) -> None:
+        self.has_travelled = has_travelled
+        self.value: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ProcessLocal, ()
+        return ProcessLocal, (True,)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from raes_gym.core.errors import InputError
-from raes_gym.runs.streams import may_be_compressed
+from raes_gym.runs.framing import may_be_compressed
 
 VERSION = "archetype.physical-ai.hosted-episode/v1"
 ACTION_SIZE = 7
@@ -150,7 +150,7 @@ def read_batch(name: str, payload: bytes) -> pa.RecordBatch:
             problem = "has other columns or metadata"
         elif [message.type for message in messages] != ["record batch"]:
             problem = "does not hold exactly one record batch"
-        elif may_be_compressed(messages[0]):
+        elif may_be_compressed(messages[0].metadata):
             problem = "is compressed, or in an older version of Arrow's format"
         else:
             batch = pa.ipc.read_record_batch(messages[0], SCHEMAS[name])
