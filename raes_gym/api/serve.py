@@ -1,7 +1,7 @@
 """`serve`."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from raes_gym.api.run import Run
 from raes_gym.core.errors import IncompleteRun
@@ -50,6 +50,8 @@ def serve(
     port: int = 0,
     token: str | None = None,
     deadline: float | None = None,
+    episode_deadline: float | None = None,
+    max_absence: float | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Iterable[Callable[[Env], Env]] = (),
@@ -58,6 +60,8 @@ def serve(
     fault_return: float | None = None,
     keep: Keep = "all",
     info_keys: Iterable[str] = (),
+    success: Literal["last", "any"] = "last",
+    tags: Mapping[str, Any] | None = None,
     resume: bool = False,
     retry_unknown: bool = False,
 ) -> Server:
@@ -71,6 +75,9 @@ def serve(
         port: 0 picks a free one.
         token: What every request must carry. By default a new random one.
         deadline: Seconds for each decision. Missing it ends the episode as `participant_fault`.
+        episode_deadline: The same for all decisions of an episode together.
+        max_absence: Seconds between episodes after which a participant that has begun forfeits the trials
+            that are left. By default 20 deadlines and at least 10; without a deadline, no limit.
     """
     options = EvaluationOptions(**options_among(locals()))
-    return Server(env, out, options, (host, port), token, deadline, max_body_bytes)
+    return Server(env, out, options, (host, port), token, max_absence, max_body_bytes)

@@ -17,6 +17,7 @@ RESET_RAISED = "reset() raised "  # starts the detail of a trial that never bega
 
 ACTION_FORM = "action_form"  # a kind of note: the form of the actions up to its step
 ORIGIN = "origin"  # a kind of note: how an episode began that was stored in part before it ended
+TRANSCRIPT, USAGE = "transcript", "usage"  # kinds of note: what a participant said of its next action
 
 
 class Note(NamedTuple):

@@ -6,6 +6,8 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
+from raes_gym.core.space_json import value_to_json
+from raes_gym.serving import binary
 from raes_gym.serving.guard import json_response, refusal_response
 from raes_gym.serving.messages import (
     PREFIX,
@@ -18,6 +20,7 @@ from raes_gym.serving.messages import (
     ResetRequest,
     StepRequest,
 )
+from raes_gym.serving.served_trial import Reply
 from raes_gym.serving.session import Session
 
 
@@ -33,15 +36,22 @@ def create_app(session: Session) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
 
+    def observed(request: Request, reply: Reply) -> Response:
+        space, observation = session.observation_space, reply["observation"]
+        if binary.MEDIA_TYPE not in request.headers["accept"]:
+            return json_response(reply | {"observation": value_to_json(space, observation, cast=True)})
+        message = reply | {"observation": binary.value_to_binary(space, observation, cast=True)}
+        return Response(binary.pack(message), media_type=binary.MEDIA_TYPE)
+
     @app.post(f"{PREFIX}/step", response_model=Observed)
-    async def step(body: StepRequest) -> Response:
+    async def step(body: StepRequest, request: Request) -> Response:
         """Act. A repeat of the latest step gets its first answer. An invalid action loses the episode."""
-        return json_response(session.step(body))
+        return observed(request, session.step(body))
 
     @app.post(f"{PREFIX}/reset", response_model=Observed)
-    async def reset(body: ResetRequest) -> Response:
+    async def reset(body: ResetRequest, request: Request) -> Response:
         """Begin the next trial. Until its first step, a repeat gets the same answer."""
-        return json_response(session.reset(body.trial))
+        return observed(request, session.reset(body.trial))
 
     @app.post(f"{PREFIX}/abandon")
     async def abandon(body: Abandon) -> EvaluationState:
@@ -51,7 +61,7 @@ def create_app(session: Session) -> FastAPI:
 
     @app.get(f"{PREFIX}/evaluation")
     async def evaluation() -> EvaluationState:
-        """The spaces, and how far the evaluation has come."""
+        """The task in words, the spaces, and how far the evaluation has come."""
         return session.evaluation()
 
     @app.get(f"{PREFIX}/surface")

@@ -4,7 +4,7 @@ import contextlib
 import http.client
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,12 +14,14 @@ from numpy.typing import NDArray
 
 from raes_gym.core.codec import Codec, refusal
 from raes_gym.core.errors import ActionRefused, EpisodeNotRunning, InputError, RaesGymError, ServerUnreachable
-from raes_gym.core.space_json import MALFORMED, space_from_json, value_from_json, value_to_json
+from raes_gym.core.space_json import MALFORMED, space_from_json
+from raes_gym.serving import binary
 from raes_gym.serving.messages import PREFIX, Code, Refused, check_token, lost_to
 
 MAX_REPLY_BYTES = 2**28
 # Seconds before each repeat of a request whose answer was lost. The protocol makes a repeat harmless.
-_RETRY_PAUSES = (0, 0.2, 1)
+_FIRST_PAUSES, _LATER_PAUSE = (0, 0.2, 1), 2
+_FROM_A_PROXY = (429, 502, 503, 504)  # the server itself never answers so
 _ERRORS: dict[Code, type[RaesGymError]] = {
     Code.INVALID_ACTION: ActionRefused,
     Code.EPISODE_OVER: EpisodeNotRunning,
@@ -28,12 +30,17 @@ _ERRORS: dict[Code, type[RaesGymError]] = {
 
 
 def connect(url: str, *, token: str, timeout: float = 120) -> "RemoteEnv":
-    """The evaluation that `raes-gym serve` offers at `url`. `timeout` is in seconds, for each reply."""
+    """The evaluation that `raes-gym serve` offers at `url`.
+
+    `timeout` is in seconds: for each reply, and for asking again through a proxy that fails.
+    """
     return RemoteEnv(url, token, timeout)
 
 
 class RemoteEnv(gym.Env[Any, Any]):
     """Each `reset()` begins the next trial, and `episodes_left` counts those not begun.
+
+    `description` has the task, its channels, actions and budgets, and under "text" all that for a prompt.
 
     An episode that is left unfinished, by `reset()` or `close()`, counts as the participant's fault. One
     whose action raises `ActionRefused` is lost too. Either way the next `reset()` goes on. A `reset()`
@@ -42,7 +49,12 @@ class RemoteEnv(gym.Env[Any, Any]):
 
     def __init__(self, url: str, token: str, timeout: float) -> None:
         self._url = url
-        self._headers = {"Authorization": f"Bearer {check_token(token)}", "Content-Type": "application/json"}
+        self._timeout = timeout
+        self._headers = {
+            "Authorization": f"Bearer {check_token(token)}",
+            "Content-Type": binary.MEDIA_TYPE,
+            "Accept": f"{binary.MEDIA_TYPE}, application/json",
+        }
         try:
             parts = urlsplit(url)
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[parts.scheme]
@@ -59,6 +71,7 @@ class RemoteEnv(gym.Env[Any, Any]):
             self.action_space = space_from_json(evaluation["action_space"])
             self._actions = Codec(self.action_space, "action", actions=True)
             self.episodes: int = evaluation["episodes"]
+            self.description: dict[str, Any] = evaluation["description"]
 
     @property
     def episodes_left(self) -> int:
@@ -88,17 +101,22 @@ class RemoteEnv(gym.Env[Any, Any]):
             raise Refused(Code.EVALUATION_OVER, f"All {self.episodes} trials have been played.")
         return self._begin(self._next_trial)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(
+        self, action: Any, *, note: str | None = None, usage: Mapping[str, int] | None = None
+    ) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """The run keeps `note`, and the `input_tokens` and `output_tokens` of `usage`, as a transcript."""
         if self._running is None:
             raise EpisodeNotRunning("No episode is running. Call reset() first, and again after each ending.")
         unusable = None
         try:
-            self._actions.pack(action, {})  # first, as JSON would round 0.5 to a discrete choice
-            encoded = value_to_json(self.action_space, action)
+            self._actions.pack(action, {})  # first, as encoding would round 0.5 to a discrete choice
+            encoded = binary.value_to_binary(self.action_space, action)
         except MALFORMED as error:
             encoded, unusable = None, error  # the server refuses null, and records the lost episode
+        counts = usage and {key: int(count) for key, count in usage.items()}
+        body = {**self._running, "action": encoded, "note": note, "usage": counts or None}
         try:
-            return self._read_step(self._call("step", {**self._running, "action": encoded}))
+            return self._read_step(self._call("step", body))
         except (ActionRefused, EpisodeNotRunning) as error:
             self._running = None
             if unusable and isinstance(error, ActionRefused):
@@ -144,7 +162,7 @@ class RemoteEnv(gym.Env[Any, Any]):
 
     def _read_step(self, reply: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         with self._expecting_our_protocol():
-            observation = value_from_json(self.observation_space, reply["observation"])
+            observation = binary.value_from_binary(self.observation_space, reply["observation"])
             terminated, truncated = reply["terminated"], reply["truncated"]
             self._next_trial = reply["next_trial"]
             running = {key: reply[key] for key in ("episode_id", "decision_epoch")}
@@ -152,30 +170,42 @@ class RemoteEnv(gym.Env[Any, Any]):
             return observation, float(reply["reward"]), terminated, truncated, reply["info"]
 
     def _call(self, route: str, body: Any = None) -> Any:
-        status, content = self._exchange(route, None if body is None else json.dumps(body).encode())
+        status, kind, content = self._exchange(route, None if body is None else binary.pack(body))
         with self._expecting_our_protocol():
-            reply = json.loads(content)
+            reply = binary.unpack(content) if kind == binary.MEDIA_TYPE else json.loads(content)
             if status == http.client.OK:
                 return reply
             code, message = Code(reply["code"]), reply["message"]
         raise _ERRORS[code](message) if code in _ERRORS else Refused(code, message)
 
-    def _exchange(self, route: str, body: bytes | None) -> tuple[int, bytes]:
-        pauses = iter(_RETRY_PAUSES)
+    def _exchange(self, route: str, body: bytes | None) -> tuple[int, str | None, bytes]:
+        started = time.monotonic()
+        pauses = iter(_FIRST_PAUSES)
         while True:
             try:
-                self._connection.request(
-                    "POST" if body else "GET", f"{self._root}/{route}", body, self._headers
-                )
-                with self._connection.getresponse() as response:
-                    return response.status, response.read(MAX_REPLY_BYTES)
+                return self._ask_once(route, body)
             except (OSError, http.client.HTTPException) as error:
                 self._connection.close()
-                if (pause := next(pauses, None)) is None:
+                # A proxy in trouble gets the whole timeout. A server that is gone will not come back.
+                is_hiccup = isinstance(error, http.client.HTTPException | ConnectionResetError)
+                may_wait = (
+                    is_hiccup and hasattr(self, "episodes") and time.monotonic() - started < self._timeout
+                )
+                if (pause := next(pauses, _LATER_PAUSE if may_wait else None)) is None:
                     raise ServerUnreachable(
                         f"No answer from {self._url}: {error}. Check that `raes-gym serve` is running there."
                     ) from error
                 time.sleep(pause)
+
+    def _ask_once(self, route: str, body: bytes | None) -> tuple[int, str | None, bytes]:
+        self._connection.request("POST" if body else "GET", f"{self._root}/{route}", body, self._headers)
+        with self._connection.getresponse() as response:
+            content = response.read(MAX_REPLY_BYTES)
+            if response.status in _FROM_A_PROXY:
+                raise http.client.HTTPException(f"a proxy answered {response.status}")
+            if response.length and len(content) < MAX_REPLY_BYTES:
+                raise http.client.IncompleteRead(content, response.length)
+            return response.status, response.getheader("Content-Type"), content
 
     @contextlib.contextmanager
     def _expecting_our_protocol(self) -> Iterator[None]:

@@ -8,9 +8,13 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from raes_gym.core.space_json import MALFORMED
+from raes_gym.serving import binary
+from raes_gym.serving.connections import Strangers
 from raes_gym.serving.messages import Code, Refused
 
 BODY_SECONDS = 30
+_BINARY = binary.MEDIA_TYPE.encode()
 
 
 def json_response(content: Any, status: int = 200) -> Response:
@@ -24,7 +28,7 @@ def refusal_response(refused: Refused) -> Response:
     return response
 
 
-def guarded(app: ASGIApp, token: str, max_body_bytes: int) -> ASGIApp:
+def guarded(app: ASGIApp, token: str, max_body_bytes: int, strangers: Strangers) -> ASGIApp:
     async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         try:
@@ -34,7 +38,10 @@ def guarded(app: ASGIApp, token: str, max_body_bytes: int) -> ASGIApp:
                     Code.UNAUTHORIZED,
                     "Wrong or no token. Send the server's token, as `Authorization: Bearer TOKEN`.",
                 )
+            strangers.forget(scope["client"])
             body = await _body(receive, int(headers.get(b"content-length", 0)), max_body_bytes)
+            if body and headers.get(b"content-type") == _BINARY:
+                body = _from_binary(body)
         except Refused as refused:
             await refusal_response(refused)(scope, receive, send)
             return
@@ -42,10 +49,20 @@ def guarded(app: ASGIApp, token: str, max_body_bytes: int) -> ASGIApp:
         async def replay() -> Message:
             return {"type": "http.request", "body": body}
 
-        # A body is JSON whatever its label: `curl -d` calls it a form.
-        await app({**scope, "headers": [(b"content-type", b"application/json")]}, replay, send)
+        # Any other body is JSON whatever its label: `curl -d` calls it a form.
+        passed_on = [(b"content-type", b"application/json"), (b"accept", headers.get(b"accept", b""))]
+        await app({**scope, "headers": passed_on}, replay, send)
 
     return guard
+
+
+def _from_binary(body: bytes) -> bytes:
+    try:
+        return binary.as_json(body)
+    except MALFORMED as error:
+        raise Refused(
+            Code.BAD_REQUEST, f"The body is not a binary message: {error!r}. Nothing has moved."
+        ) from None
 
 
 async def _body(receive: Receive, announced: int, limit: int) -> bytes:

@@ -10,6 +10,7 @@ from raes_gym.core.errors import ActionRefused, InputError, RaesGymError
 
 PREFIX = "/v1"
 MAX_BODY_BYTES = 2**20
+MAX_NOTE_CHARACTERS = 2**16
 EpisodeId = Annotated[str, Field(max_length=200)]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 
@@ -72,11 +73,46 @@ class Refusal(_Message):
     message: str
 
 
+class ChannelDescription(_Message):
+    name: str
+    basis: str = Field(description="The scenario's reason for showing it.")
+    where: list[str] = Field(description="Its places in a reply, as in observation[1:3].")
+
+
+class ActionDescription(_Message):
+    name: str
+    does: str
+    arguments: dict[str, dict[str, Any]] = Field(description="The type and bounds of each.")
+    choices: dict[str, dict[str, Any]] = Field(description="For each discrete action of it, its arguments.")
+
+
+class BudgetDescription(_Message):
+    name: str
+    limit: float
+    channel: str = Field(description="The one that shows what is left.")
+
+
+class Description(_Message):
+    name: str
+    task: str
+    channels: list[ChannelDescription]
+    actions: list[ActionDescription]
+    budgets: list[BudgetDescription]
+    text: str = Field(description="All of the above, for a prompt.")
+
+
+class TokenUsage(_Message):
+    input_tokens: Annotated[int, Field(ge=0, le=10**9)] = 0
+    output_tokens: Annotated[int, Field(ge=0, le=10**9)] = 0
+
+
 class EvaluationState(_Message):
     observation_space: dict[str, Any] = Field(description="As the participant has it.")
     action_space: dict[str, Any]
     episodes: int = Field(description="The number of trials in all.")
     deadline_seconds: float | None = Field(description="The time allowed for each decision.")
+    episode_deadline_seconds: float | None = Field(description="For all decisions of an episode.")
+    description: Description
     next_trial: int | None = Field(description="What to send to /reset; null once no trial is left.")
     running_episode: str | None
 
@@ -93,6 +129,10 @@ class StepRequest(_Message):
     action: JsonValue = Field(
         description='A value of the action space. A Box may be {"dtype": ..., "values": ...}.'
     )
+    note: Annotated[str, Field(max_length=MAX_NOTE_CHARACTERS)] | None = Field(
+        None, description="Kept in the episode's transcript, such as the reasons for the action."
+    )
+    usage: TokenUsage | None = Field(None, description="What this decision cost, by your own report.")
 
 
 class Abandon(_Message):

@@ -15,23 +15,37 @@ from starlette.types import ASGIApp
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import EnvName, EnvSource
-from raes_gym.evaluation.planning import EvaluationOptions, describe_env, plan_request, plan_task
+from raes_gym.evaluation.planning import (
+    EvaluationOptions,
+    describe_env,
+    plan_request,
+    plan_task,
+    standing_request,
+)
 from raes_gym.evaluation.policies.loading import check_policy_id
 from raes_gym.evaluation.shards import accept, open_attempts
 from raes_gym.runs import documents
 from raes_gym.runs.store import Location, Store, open_store
 from raes_gym.serving.app import create_app
+from raes_gym.serving.connections import Strangers
 from raes_gym.serving.guard import guarded
 from raes_gym.serving.messages import check_token
 from raes_gym.serving.session import Session
 
 # How soon a missed deadline is recorded. A late request is refused however soon it comes.
 _TICK_SECONDS = 0.05
+_ABSENT_DEADLINES, _LEAST_ABSENCE_SECONDS = 20, 10
+_ACCEPTED_AT_ONCE = 16  # connections, before any stranger among them can be dropped
 
 
-def _open_session(env: EnvName, store: Store, options: EvaluationOptions, deadline: float | None) -> Session:
-    if deadline is not None and not (isinstance(deadline, numbers.Real) and 0 < deadline < math.inf):
-        raise InputError(f"The deadline must be a positive number of seconds, not {deadline!r}.")
+def _open_session(
+    env: EnvName, store: Store, options: EvaluationOptions, max_absence: float | None
+) -> Session:
+    if max_absence is None:
+        deadline = options.deadline or options.episode_deadline or math.inf
+        max_absence = max(_ABSENT_DEADLINES * deadline, _LEAST_ABSENCE_SECONDS)
+    elif isinstance(max_absence, bool) or not (isinstance(max_absence, numbers.Real) and max_absence > 0):
+        raise InputError(f"max_absence must be a positive number of seconds, not {max_absence!r}.")
     if options.seed is None:
         options = replace(options, seed=_secret_seed(store))
     source = EnvSource.of(env, options.env_kwargs, options.wrappers)
@@ -40,10 +54,12 @@ def _open_session(env: EnvName, store: Store, options: EvaluationOptions, deadli
         policy, unpinned = "remote", "the remote participant"
     else:
         policy = check_policy_id(options.policy_id)
-    request = plan_request([plan_task(task, options)], policy, options)
-    accepted = accept(store, request, unpinned, resume=options.resume)
+    request = standing_request(
+        store, plan_request([plan_task(task, options)], policy, options, place="served")
+    )
+    accepted = accept(store, request, unpinned, resume=options.resume, tags=options.tags)
     attempts = open_attempts(accepted, retry_unknown=options.retry_unknown)
-    return Session(accepted, attempts, source, deadline and float(deadline))
+    return Session(accepted, attempts, source, float(max_absence))
 
 
 def _secret_seed(store: Store) -> int:
@@ -74,23 +90,27 @@ class HttpServer:
         options: EvaluationOptions,
         address: tuple[str, int],
         token: str | None,
-        deadline: float | None,
+        max_absence: float | None,
         max_body_bytes: int,
     ) -> None:
         self.token = secrets.token_hex(24) if token is None else check_token(token)
         max_body_bytes = whole_number("max_body_bytes", max_body_bytes, 1)
         with ExitStack() as on_failure:
             listener = on_failure.enter_context(_listen(*address))  # first, so that a busy port leaves no run
-            self.session = _open_session(env, open_store(out), options, deadline)
-            self._start(listener, guarded(create_app(self.session), self.token, max_body_bytes))
+            self.session = _open_session(env, open_store(out), options, max_absence)
+            strangers = Strangers()
+            self._start(
+                listener, guarded(create_app(self.session), self.token, max_body_bytes, strangers), strangers
+            )
             on_failure.pop_all()
 
-    def _start(self, listener: socket.socket, app: ASGIApp) -> None:
+    def _start(self, listener: socket.socket, app: ASGIApp, strangers: Strangers) -> None:
         host, port, *_ = listener.getsockname()
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         config = uvicorn.Config(
             app,
-            http="h11",  # it limits the size of headers
+            http=strangers.protocol(),
+            backlog=_ACCEPTED_AT_ONCE,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -108,11 +128,14 @@ class HttpServer:
     async def _serve(self, listener: socket.socket) -> None:
         serving = asyncio.create_task(self._uvicorn.serve([listener]))
         try:
+            while not (self._uvicorn.started or serving.done()):
+                await asyncio.sleep(0.001)
+            if not serving.done():
+                listener.listen(socket.SOMAXCONN)  # asyncio takes one number for both
             while not serving.done():
                 self.session.settle()
                 await asyncio.wait([serving], timeout=_TICK_SECONDS)
-                # Before it started, uvicorn would leave without closing what it opened.
-                if self._closing.is_set() and self._uvicorn.started:
+                if self._closing.is_set():
                     for connection in list(self._uvicorn.server_state.connections):
                         connection.transport.close()  # or it would wait for a client that stalls mid-request
                     self._uvicorn.should_exit = True
