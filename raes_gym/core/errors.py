@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gymnasium.error import ResetNeeded
 
+from raes_gym.core.io_causes import cause_of
 from raes_gym.core.wording import paragraph
 
 
@@ -104,10 +105,7 @@ def writing(place: object) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(
-            f"Cannot write {place}: {error.strerror or error}. "
-            "Free some space, or choose a directory that you may write to."
-        ) from error
+        raise StorageError(f"Cannot write {place}: {cause_of(error)}") from error
 
 
 def cannot_copy() -> InputError:

@@ -7,12 +7,13 @@ from raes_gym.core.argument_json import argument_to_json, generator_to_text
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.facts import EpisodeFacts
 from raes_gym.core.space_json import canonical_json
+from raes_gym.episodes.quarantine import holds_credential
 
 # An env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
 GeneratorState: TypeAlias = Mapping[str, Any] | str | None
 CONTINUED = "continued"  # as the slot's previous episode left it
 LONG_SEED = "seed "  # followed by a seed that is too large for the table's column
-UNSTORABLE = "unstorable"  # reset options that have no JSON form
+UNSTORABLE = "unstorable"  # reset options that have no JSON form, or hold a credential
 RESET_RAISED = "reset() raised "  # starts the detail of a trial that never began
 
 ACTION_FORM = "action_form"  # a kind of note: the form of the actions up to its step
@@ -90,8 +91,10 @@ def episode_id(lineage: str, sequence_number: int) -> str:
 
 
 def options_to_text(options: Mapping[str, Any] | None) -> str | None:
+    if options is None:
+        return None
     try:
-        return None if options is None else canonical_json(argument_to_json(options))
+        return UNSTORABLE if holds_credential(options) else canonical_json(argument_to_json(options))
     except (TypeError, RecursionError):
         return UNSTORABLE
 

@@ -41,6 +41,7 @@ LoggedEnding: TypeAlias = tuple[Origin, Outcome, Mapping[str, float] | None, flo
 class Flushed(NamedTuple):
     block: Block
     positions: NDArray[np.int64]  # of each row in its episode
+    hasher: TrackHasher  # which has taken the block in
 
 
 class Sink(Protocol):
@@ -202,7 +203,10 @@ class Recorder(Log):
             return
         try:
             blocks, hashers = _blocks(self.task, rows), self._hashers
-            tracks = {name: Flushed(block, hashers[name].add(block)) for name, block in blocks.items()}
+            tracks = {
+                name: Flushed(block, hashers[name].add(block), hashers[name])
+                for name, block in blocks.items()
+            }
             entries = self._entries(endings)
             if self.origins is not None:
                 notes += self._origin_notes(_drain(self.origins), entries)

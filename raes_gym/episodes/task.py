@@ -1,7 +1,7 @@
 """What was played: the env, its spaces and its scenario. All episodes of one recorder share it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -13,6 +13,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.model import Model
 from raes_gym.core.space_json import canonical_json, space_from_json, space_to_json
 from raes_gym.episodes.recipe import Recipe
+from raes_gym.episodes.scenario_fit import check_fit
 from raes_gym.scenarios.authoring import implied_scenario
 from raes_gym.scenarios.rules import Rules
 from raes_gym.scenarios.scenario import Scenario, parse_scenario
@@ -52,6 +53,10 @@ class SelfDescribing(Protocol):
     action_space: Space
     step_seconds: float | None
 
+    @property
+    def slot_recipes(self) -> Mapping[int, Recipe]:
+        """Those that differ from `recipe`."""
+
 
 class Task(Model):
     env: Recipe
@@ -72,7 +77,6 @@ class Task(Model):
         first_slot: int = 0,
     ) -> "Task":
         """`first_slot` is the place of the simulator's first slot in its vector env."""
-        others = getattr(simulator, "slot_recipes", {})
         observation_space, action_space = simulator.observation_space, simulator.action_space
         step_seconds = simulator.step_seconds
         keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
@@ -80,6 +84,9 @@ class Task(Model):
             raise InputError(f"info_keys must be names of info values, as in ['x_position'], not {keys!r}.")
         observed, acted = space_to_json(observation_space), space_to_json(action_space)
         rules = scenario.bind(observation_space, action_space, step_seconds) if scenario else None
+        if rules:
+            for recipe in (simulator.recipe, *simulator.slot_recipes.values()):
+                check_fit(rules, recipe)
         return cls(
             env=simulator.recipe,
             observation_space=observed,
@@ -88,7 +95,8 @@ class Task(Model):
             scenario=scenario.text if scenario else implied_scenario(observation_space, action_space),
             bounds=Bounds.of(rules) if rules else None,
             info_keys=sorted({*keys, *(rules.info_keys if rules else ())}),
-            slot_recipes={first_slot + slot: recipe for slot, recipe in others.items()} or None,
+            slot_recipes={first_slot + slot: recipe for slot, recipe in simulator.slot_recipes.items()}
+            or None,
         )
 
     @property

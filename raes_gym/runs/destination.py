@@ -1,9 +1,7 @@
 """A recording: a run to which any number of writers each add a directory of their own."""
 
 import dataclasses
-import itertools
 import os
-import warnings
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -13,13 +11,12 @@ from raes_gym.episodes.recent import RecentEpisodes
 from raes_gym.episodes.recorder import Recorder, Sink
 from raes_gym.episodes.task import Task
 from raes_gym.runs import documents
-from raes_gym.runs.documents import EPISODES, HEADER, NOTES, SEAL, Header, RunFile, Seal, Share, writer_key
-from raes_gym.runs.part import Part
+from raes_gym.runs.documents import Header, RunFile, Share
 from raes_gym.runs.provenance import Provenance
+from raes_gym.runs.recording_writer import RecordingWriter, refuse_an_evaluation
 from raes_gym.runs.request import Keep
-from raes_gym.runs.store import LocalStore, Location, Store, open_store
+from raes_gym.runs.store import LocalStore, Location, open_store
 from raes_gym.runs.tags import checked_tags
-from raes_gym.runs.writer import PartWriter, file_name, stored_tracks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Destination:
                 f"A recording needs a local directory, not {record}. Copy it there once it is closed."
             )
         documents.refuse_other_content(store)
-        _refuse_an_evaluation(store, documents.load(store, documents.RUN_KEY, RunFile))
+        refuse_an_evaluation(store, documents.load(store, documents.RUN_KEY, RunFile))
         termination.catch_signals()  # now, as the env may be reset on a thread that cannot
         return cls(store, keep, checked)
 
@@ -76,44 +73,3 @@ class Destination:
 def check_keep(keep: object) -> None:
     if keep not in get_args(Keep):
         raise InputError(f"keep={keep!r} is not one of {', '.join(map(repr, get_args(Keep)))}.")
-
-
-class RecordingWriter(PartWriter):
-    """Claims the next free writer number in a run, and seals its part when closed."""
-
-    def __init__(self, store: LocalStore, header: Header) -> None:
-        self._store = store
-        self._run = documents.open_or_create(store, RunFile())
-        _refuse_an_evaluation(store, self._run)
-        content = documents.encode(header)
-        taken = len(list(store.root.glob(f"writers/*/{HEADER}")))
-        self.number = next(n for n in itertools.count(taken) if store.create(writer_key(n, HEADER), content))
-        super().__init__(store.path(writer_key(self.number, "")), header)
-
-    def close(self) -> None:
-        in_place = self.is_in_place()
-        super().close()
-        if in_place:
-            self._store.create(writer_key(self.number, SEAL), documents.encode(self.seal(self._run)))
-        else:  # a seal would damage whatever run has taken the place, as when a notebook's cell runs again
-            warnings.warn(
-                f"{self._store} was moved or removed while an env recorded into it, "
-                "so that env's episodes are not there. Close an env before you touch its directory.",
-                stacklevel=1,
-            )
-
-    def part_so_far(self) -> Part:
-        return writer_part(self._store, self.number, self.header, None)
-
-
-def writer_part(store: Store, number: int, header: Header, seal: Seal | None) -> Part:
-    tables = seal.files if seal else (EPISODES, NOTES, *stored_tracks(header))
-    files = {table: writer_key(number, file_name(table)) for table in tables}
-    return Part(store, writer_key(number, "").rstrip("/"), header, files, seal)
-
-
-def _refuse_an_evaluation(store: Store, run: RunFile | None) -> None:
-    if run and run.request:
-        raise InputError(
-            f"{store} holds an evaluation, whose episodes are fixed. Record into another directory."
-        )

@@ -17,7 +17,6 @@ from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.digest import run_digest
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs import documents
-from raes_gym.runs.destination import writer_part
 from raes_gym.runs.documents import (
     EPISODES,
     HEADER,
@@ -32,6 +31,7 @@ from raes_gym.runs.documents import (
     Seal,
 )
 from raes_gym.runs.part import Part
+from raes_gym.runs.recording_writer import writer_part
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
 from raes_gym.runs.writer import stored_tracks

@@ -49,7 +49,7 @@ def _open_session(
     if options.seed is None:
         options = replace(options, seed=_secret_seed(store))
     source = EnvSource.of(env, options.env_kwargs, options.wrappers)
-    task, unpinned = describe_env(source, options.info_keys)
+    task, unpinned = describe_env(source, options.info_keys, options.seed)
     if options.policy_id is None:
         policy, unpinned = "remote", "the remote participant"
     else:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
+from raes_gym.core.action_forms import array_form
 from raes_gym.core.argument_json import generator_state
 from raes_gym.core.batches import (
     Indices,
@@ -22,6 +23,7 @@ from raes_gym.core.batches import (
 from raes_gym.core.endings import SUCCESS_KEYS
 from raes_gym.core.errors import InputError
 from raes_gym.core.infos import Infos, info_of_row
+from raes_gym.core.opengl import keep_renderers_apart
 from raes_gym.episodes.entry import CONTINUED, GeneratorState
 from raes_gym.episodes.recipe import Recipe, layers_of, step_seconds_of
 from raes_gym.stepping.simulator import ResetResult, StepResult
@@ -37,6 +39,7 @@ class ForeignSimulator:
     repeats_resets = False
 
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+        keep_renderers_apart()
         self.envs = envs
         self.engine = type(envs.unwrapped).__name__
         self.num_envs = envs.num_envs
@@ -47,6 +50,7 @@ class ForeignSimulator:
         recipes, self.step_seconds = _described(envs)
         self.recipe = recipes[0]
         self.slot_recipes = {slot: recipe for slot, recipe in enumerate(recipes) if recipe != self.recipe}
+        self.array_form: str | None = None
         self.has_masks = False  # callers reach the env's own, untouched
         self.info_keys = list(SUCCESS_KEYS)  # the only values of infos that it hands on
         self.returned: Any = None
@@ -57,6 +61,7 @@ class ForeignSimulator:
         self.in_step = False
         # A copy, as Gymnasium pops the mask from the dict that outer wrappers still have to read.
         self.returned = self.envs.reset(seed=seeds, options=None if options is None else dict(options))
+        self.array_form = array_form(self.observation_space, self.returned[0])
         return self.first_rows(slots)._replace(generators=generators)
 
     def first_rows(self, slots: Indices) -> ResetResult:

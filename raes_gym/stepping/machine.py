@@ -342,7 +342,7 @@ class EpisodeSlots:
     def _for_env(self, actions: Any) -> Any:
         if self._transparent:
             return actions
-        return conventional(self._actions.space, actions, getattr(self.simulator, "array_form", None))
+        return conventional(self._actions.space, actions, self.simulator.array_form)
 
     def _blamed(self, error: Exception) -> StepResult:
         """The result of one slot that raised."""

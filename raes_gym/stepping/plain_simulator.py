@@ -23,6 +23,7 @@ from raes_gym.core.batches import (
     unstack,
 )
 from raes_gym.core.errors import InputError
+from raes_gym.core.opengl import keep_renderers_apart
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.entry import GeneratorState
 from raes_gym.episodes.recipe import Recipe, step_seconds_of, wrappers_of
@@ -40,6 +41,7 @@ class PlainSimulator:
     repeats_resets = False
 
     def __init__(self, envs: Sequence[Env]) -> None:
+        keep_renderers_apart()
         first = envs[0]
         self.envs = envs
         self.num_envs = len(envs)

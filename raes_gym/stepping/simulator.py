@@ -1,6 +1,6 @@
 """The small protocol beneath the machine: reset these slots, step these slots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -55,6 +55,14 @@ class Simulator(Protocol):
 
     @property
     def spec(self) -> EnvSpec | None: ...
+
+    @property
+    def slot_recipes(self) -> Mapping[int, Recipe]:
+        """Those that differ from `recipe`."""
+
+    @property
+    def array_form(self) -> str | None:
+        """That of its observations, once it was reset, if the env works in another library than NumPy."""
 
     def reset(
         self, slots: Indices, seeds: Sequence[int | None], options: dict[str, Any] | None

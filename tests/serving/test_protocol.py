@@ -11,7 +11,7 @@ import pytest
 
 from raes_gym.core.errors import StorageError
 from raes_gym.runs.store import LocalStore
-from raes_gym.serving import guard, session
+from raes_gym.serving import guard, served_trial
 from tests.scenarios.test_interfaces import secretive
 from tests.serving.counter import endings
 
@@ -170,7 +170,7 @@ def test_stalled_and_broken_connections_hold_nobody_up(served, monkeypatch):
 
 def test_a_late_decision_is_a_fault_and_repeats_buy_no_time(served, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(session, "time", clock)
+    monkeypatch.setattr(served_trial, "time", clock)
     server = served(deadline=10)
     episode = begin(server)
     clock.now = 9
