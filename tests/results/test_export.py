@@ -1,6 +1,7 @@
 """Minari's own reader judges its datasets. The other formats are judged in tests/contracts and hosting."""
 
 import errno
+import json
 import shutil
 from pathlib import Path
 
@@ -192,3 +193,28 @@ def test_files_that_appear_meanwhile_are_not_replaced(monkeypatch):
     with pytest.raises(StorageError):
         scored([1]).export("out", "minari")
     assert everything_here() == {Path("out"): False, Path("out/notes"): b"mine"}
+
+
+def swung(options):
+    with raes_gym.make("Pendulum-v1", record="run", max_episode_steps=1) as env:
+        env.reset(seed=7, options=options)
+        env.step(np.zeros(1, np.float32))
+    return raes_gym.open_run("run")
+
+
+def test_the_seed_and_the_reset_options_give_the_episode_again():
+    dataset = as_minari(
+        swung({"x_init": np.array(0.1), "y_init": 0.2, "more": {"name": "a", "list": [1, 2]}})
+    )
+    (noted,) = dataset.storage.get_episode_metadata([0])
+    assert (noted["options"]["y_init"], noted["options"]["more"]["list"].tolist()) == (0.2, [1, 2])
+    again, _ = dataset.recover_environment().reset(seed=int(noted["seed"]), options=noted["options"])
+    np.testing.assert_array_equal(again, dataset[0].observations[0])
+
+
+def test_options_that_minari_cannot_hold_take_the_seed_with_them():
+    remarks = swung({"x_init": 0.1, "goal": None}).export("datasets/mine-v0", "minari")
+    (noted,) = minari.load_dataset("mine-v0").storage.get_episode_metadata([0])
+    assert not {"seed", "options"} & noted.keys()
+    assert json.loads(noted["reset_options"]) == {"x_init": 0.1, "goal": None}
+    assert "reset options of 1 episode" in remarks[1]

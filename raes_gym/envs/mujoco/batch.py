@@ -163,7 +163,8 @@ class BatchPhysics:
             self._lib.mjb_reset(*self._select(slots), None, _NO_STAGE)
         else:
             self._rows[slots] = self._default_row
-            self._warnings[slots] = 0
+            if np.count_nonzero(self._warnings):
+                self._warnings[slots] = 0
 
     def forward(self, slots: Indices) -> None:
         # This pass changes no state, so it can go where nothing looks at its results.

@@ -84,7 +84,8 @@ class BatchedSimulator:
         return ResetResult(self._robot.in_space(observations), _copied(infos), generators)
 
     def step(self, slots: Indices, actions: Any) -> StepResult:
-        observations, rewards, terminated, infos = self._robot.step_slots(self._physics, slots, actions)
+        physics = self._physics
+        observations, rewards, terminated, infos = self._robot.step_slots(physics, slots, actions)
         self._steps[slots] = steps = self._steps[slots] + 1
         return StepResult(
             self._robot.in_space(observations),
@@ -92,7 +93,7 @@ class BatchedSimulator:
             np.array(terminated, np.bool_),
             steps >= self._max_steps,
             _copied(infos),
-            self._physics.take_faults(slots),
+            physics.take_faults(slots),
         )
 
     def get_attr(self, name: str, slots: Sequence[int]) -> list[Any]:

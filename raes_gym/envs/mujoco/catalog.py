@@ -2,13 +2,13 @@
 
 import dataclasses
 import logging
-import os
 import sys
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from raes_gym.core.workers import usable_cores
 from raes_gym.stepping.simulator import Simulator
 
 # Keyed by entry point, because anyone may register another env under one of Gymnasium's ids.
@@ -100,10 +100,3 @@ def _mujoco_can_batch() -> bool:
         return False
     # The batch's threads cannot call back into Python.
     return all(getattr(mujoco, f"get_mjcb_{name}")() is None for name in _CALLBACKS)
-
-
-def usable_cores() -> int:
-    """MuJoCo's own default counts the machine's cores, also those that this process may not use."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

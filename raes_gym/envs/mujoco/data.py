@@ -1,6 +1,7 @@
 """What a robot's methods see: the fields of some slots, as arrays with a row for each."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -46,7 +47,7 @@ class Data:
     any slot, so nothing computed for one row may depend on another.
     """
 
-    __slots__ = ("__dict__", "_physics", "_slots", "options", "rngs")
+    __slots__ = ("__dict__", "_physics", "_rows", "_slots", "options", "rngs")
 
     def __init__(
         self,
@@ -57,6 +58,7 @@ class Data:
     ) -> None:
         self._physics = physics
         self._slots = slots
+        self._rows: Any = ... if len(slots) == len(physics.state["time"]) else slots
         self.rngs = rngs  # each row's own generator, in `start`
         self.options = options  # those of `reset`, in `start`
 
@@ -66,7 +68,7 @@ class Data:
     def __getattr__(self, name: str) -> Array:
         field = self._physics.state.get(name)
         if field is not None:
-            rows: Array = field.copy() if len(field) == len(self._slots) else field[self._slots]
+            rows: Array = field.copy() if self._rows is ... else field[self._slots]
         elif (field := self._physics.computed.get(name)) is not None:
             rows = field.take(self._slots, axis=0)
         else:
@@ -80,11 +82,17 @@ class Data:
 
     def uniform(self, low: Any, high: Any, size: int) -> Array:
         """`size` draws from each row's generator."""
+        is_interval = isinstance(low, float) and isinstance(high, float) and 0 <= high - low < np.inf
+        if is_interval and _scales_as_numpy_does():
+            return _scaled(self._draws(np.random.Generator.random, size), low, high)
         return np.array([rng.uniform(low, high, size) for rng in self.rngs])
 
     def normal(self, size: int) -> Array:
         """`size` standard normal draws from each row's generator."""
-        return np.array([rng.standard_normal(size) for rng in self.rngs])
+        return self._draws(np.random.Generator.standard_normal, size)
+
+    def _draws(self, draw: Callable[..., Any], size: int) -> Array:
+        return np.array([draw(rng, size) for rng in self.rngs])
 
     def forward(self) -> None:
         """Bring the computed fields up to date with the state as it has been changed."""
@@ -96,10 +104,36 @@ class Data:
         state = self._physics.state
         for name, rows in self.__dict__.items():
             if (field := state.get(name)) is not None:
-                field[... if len(field) == len(self._slots) else self._slots] = rows
+                field[self._rows] = rows
             elif name not in self._physics.computed:
                 raise InputError(_undeclared(name))
         self.__dict__.clear()
+
+
+class _StateField:
+    """Reads as `Data.__getattr__` does, which Python calls only after a slow, failed search."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, data: Data | None, owner: type) -> Any:
+        return self if data is None else data.__getattr__(self._name)
+
+
+for _name in STATE_FIELDS:
+    setattr(Data, _name, _StateField(_name))
+
+
+def _scaled(draws: Array, low: float, high: float) -> Array:
+    """What `uniform` makes of `random`'s draws. It takes longer to check its bounds than to draw."""
+    return low + (high - low) * draws
+
+
+@functools.cache
+def _scales_as_numpy_does() -> bool:
+    """A NumPy that was compiled to fuse the product and the sum rounds once, and not twice."""
+    scaled = _scaled(np.random.default_rng(0).random(256), -0.1, 0.7)
+    return np.array_equal(scaled, np.random.default_rng(0).uniform(-0.1, 0.7, 256))
 
 
 def _undeclared(name: str) -> str:

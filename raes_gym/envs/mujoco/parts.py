@@ -52,10 +52,12 @@ def between(values: Array, bounds: tuple[float, float]) -> Array:
 
 def all_finite(data: Data) -> Array:
     """The rows whose positions and velocities are all numbers."""
-    return everywhere(np.isfinite(join(data.qpos, data.qvel)))
+    return everywhere(np.isfinite(np.concatenate((data.qpos, data.qvel), axis=1)))
 
 
 def everywhere(holds: Array) -> Array:
     """The rows that are true in every column."""
+    if holds.size and np.count_nonzero(holds) == holds.size:  # much quicker than reducing short rows
+        return holds[:, 0].copy()
     rows: Array = np.logical_and.reduce(holds, axis=1)
     return rows

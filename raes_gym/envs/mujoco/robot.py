@@ -45,6 +45,8 @@ class Robot(gym.Env[Any, Any], EzPickle):
     # The task in words, which is observed along with the cameras.
     instruction: ClassVar[str | None] = None
 
+    _writes_after_physics: ClassVar[bool] = True  # whether `judge` or `observe` may change `data`
+
     xml_file: str  # a path that starts with "/", "." or "~", or the name of one of Gymnasium's models
     frame_skip: int = 1
     cameras: Sequence[str] = ()  # of the model; the observation gains "images", by these names
@@ -166,13 +168,17 @@ class Robot(gym.Env[Any, Any], EzPickle):
     ) -> tuple[Any, Array, Array, dict[str, Array]]:
         data = Data(physics, slots, ())
         # NumPy sums the rows of a transposed array in another order, which changes the last bit.
-        actions = map_leaves(_in_row_order, self.action_space, actions)
+        if type(actions) is np.ndarray:
+            actions = np.ascontiguousarray(actions)
+        else:
+            actions = map_leaves(_in_row_order, self.action_space, actions)
         self.control(data, actions)
         data.save()
         physics.step(slots)
         rewards, terminated, infos = self.judge(data, actions)
         observations = self._with_images(self.observe(data), data)
-        data.save()
+        if self._writes_after_physics:
+            data.save()
         if terminated is None:
             terminated = np.zeros(len(slots), np.bool_)
         return observations, np.array(rewards, np.float64), terminated, infos
@@ -205,6 +211,8 @@ class Robot(gym.Env[Any, Any], EzPickle):
 
     def in_space(self, observations: Any) -> Any:
         """Observations in the dtypes of their space, sharing no memory with anything else."""
+        if type(observations) is np.ndarray:
+            return np.array(observations, self.observation_space.dtype, order="C")
         return map_leaves(_as_own_array, self.observation_space, observations)
 
     # Gymnasium's interface.
@@ -237,6 +245,8 @@ class Robot(gym.Env[Any, Any], EzPickle):
 
 class GymnasiumTask(Robot):
     """One of Gymnasium's own tasks, which takes the arguments and has the spaces that it has there."""
+
+    _writes_after_physics = False
 
     @classmethod
     def keywords(cls) -> set[str]:

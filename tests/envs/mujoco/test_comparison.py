@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 import raes_gym
 from raes_gym.envs.mujoco import batch, catalog, parity
 from raes_gym.envs.mujoco.catalog import batched_simulator
+from raes_gym.envs.mujoco.parts import norm
 from raes_gym.envs.mujoco.robot import Robot
 from tests.envs.mujoco.tasks import OTHER_ARGUMENTS, TASKS
 
@@ -98,3 +99,8 @@ def test_an_untested_mujoco_is_called_only_if_its_header_agrees(monkeypatch):
     assert batched_simulator(gym.spec("Hopper-v5"), 2, 1)
     monkeypatch.setattr(batch, "DECLARATIONS", ["int mjb_step(mjBatch* b, const int* ids, int nid)"])
     assert batched_simulator(gym.spec("Hopper-v5"), 2, 1) is None
+
+
+def test_a_row_has_the_same_norm_wherever_it_lies():
+    rows = np.random.default_rng(0).normal(size=(200, 3))
+    assert norm(rows).tolist() == [np.linalg.norm(row.copy()) for row in rows]
