@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from raes_gym.core.batches import as_array
+from raes_gym.core.errors import InputError, describe
 from raes_gym.envs.global_generators import OwnGlobals, global_states
 from raes_gym.envs.held_generators import held_generators, state_of
 from raes_gym.envs.seeding import Seeded
+from raes_gym.envs.vector_rounds import VectorRounds
 from raes_gym.episodes.recipe import Seeding
 from raes_gym.stepping.plain_simulator import Env
 
@@ -27,7 +29,7 @@ class _Start(NamedTuple):
     generators: dict[str, bytes]
 
 
-def probe(spare: Env, make: Callable[[], Env], *, seeded_when_made: bool = False) -> Seeding:
+def probe(spare: Env, make: Callable[[], Env], seeded_when_made: bool) -> Seeding:
     """`make` gives another instance, which only an env that does not simply obey its seed needs.
 
     The caller's global generators are left as they were.
@@ -52,6 +54,14 @@ def probe(spare: Env, make: Callable[[], Env], *, seeded_when_made: bool = False
     if _repeats(starts) and seeded_when_made and not shows_seed and paths == {"np_random"}:
         return found.model_copy(update={"by": "order"})  # its seed went where we cannot see
     return found.model_copy(update={"by": _way_without_reset(make, found)})
+
+
+def probe_vector(spare: VectorRounds) -> Seeding:
+    """One instance plays all of its trials, so all that matters is which seeds it takes."""
+    for bits in _WIDTHS:
+        if (error := spare.begin_round([_A % 2**bits] * spare.num_envs)) is None:
+            return Seeding(by="vector", bits=bits, slots=spare.num_envs)
+    raise InputError(f"Resetting the vector env with a seed raised {describe(error)}") from error
 
 
 def _way_without_reset(make: Callable[[], Env], found: Seeding) -> str:

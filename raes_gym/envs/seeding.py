@@ -1,5 +1,6 @@
 """An env as an evaluation plays it, and as replay must: all of its randomness follows the trial's seed."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -44,12 +45,14 @@ def with_seeding(env: Env, seeding: Seeding | None) -> Env:
 
 def trial_env(make: Callable[[], Env], recipe: Recipe) -> Env:
     """A new env from `make`, treated as the recipe says that the evaluation treats it."""
+    return with_seeding(made_for_trials(make, recipe), recipe.seeding)
+
+
+def made_for_trials(make: Callable[[], Any], recipe: Recipe) -> Any:
+    """The part of `trial_env` that also holds for a vector env."""
     seed = recipe.seeding.construction_seed if recipe.seeding else None
-    if seed is None:
+    with contextlib.nullcontext() if seed is None else OwnGlobals(seed):
         env = make()
-    else:
-        with OwnGlobals(seed):
-            env = make()
     if recipe.whole_games:
         play_whole_games(env)
-    return with_seeding(env, recipe.seeding)
+    return env

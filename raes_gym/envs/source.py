@@ -19,7 +19,7 @@ from raes_gym.stepping.simulator import Simulator
 
 __all__ = ["MAX_SLOTS", "Env", "EnvName", "EnvSource"]
 
-EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Env]
+EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
 
 MAX_SLOTS = 2**16
 
@@ -28,7 +28,7 @@ MAX_SLOTS = 2**16
 class EnvSource:
     """It holds the spec itself, so that a worker builds an env that only its parent has registered."""
 
-    origin: EnvSpec | Callable[..., Env]
+    origin: EnvSpec | Callable[..., Any]
     kwargs: Mapping[str, Any]
     wrappers: Sequence[Callable[[Env], Env]]
     scenario_text: str | None
@@ -65,13 +65,24 @@ class EnvSource:
 
     def env(self) -> Env:
         """A new env, without bounds or recorder."""
+        env = self.made()
+        if not isinstance(env, gym.Env):
+            env.close()
+            raise InputError(
+                f"{self.origin} returned a vector env, and here it must return a gym.Env. "
+                "evaluate and RaesVectorWrapper take a vector env."
+            )
+        return env
+
+    def made(self) -> Any:
+        """As `env`, but a function may make a vector env."""
         if isinstance(self.origin, EnvSpec):
             with _explained(self.origin.id), warning_once(self.origin.entry_point):
                 env = gym.make(self.origin, **self.kwargs)
         else:
             with warning_once(None):
                 env = self.origin(**self.kwargs)
-        if not isinstance(env, gym.Env):
+        if not isinstance(env, gym.Env | gym.vector.VectorEnv):
             raise InputError(f"{self.origin} returned a {type(env).__name__}. It must return a gym.Env.")
         for wrapper in self.wrappers:
             env = wrapper(env)

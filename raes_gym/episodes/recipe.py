@@ -60,13 +60,14 @@ class Seeding(Model):
     - "generators": it holds generators that `reset(seed=)` leaves alone, so each trial seeds those too.
     - "order": no seed reaches it, but each new instance repeats one sequence. One instance plays all trials.
     - "nothing": no seed reaches it, and it does not repeat itself.
-    - "vector": it is a vector env, whose slots get their seeds together.
+    - "vector": it is a vector env, and no slot of it is known to play an episode alone.
     """
 
     by: Literal["reset", "generators", "order", "nothing", "vector"] = "reset"
     bits: Annotated[int, Field(ge=1, le=63)] = 63  # of the widest seed that it takes
     legacy_generator: bool = False  # its `np_random` is a `RandomState`
     global_generators: list[str] = Field(default_factory=list)  # that its reset uses; steps are not probed
+    slots: Annotated[int, Field(ge=1)] | None = None  # of a vector env
     settles_spaces: bool = False  # its first reset changes its spaces, so a new one is reset once
     construction_seed: int | None = None  # for the global generators, if making the env draws from them
 
@@ -104,6 +105,11 @@ class Recipe(Model):
         defaults = getattr(gym.registry.get(spec.id), "kwargs", {})
         withheld = [key for key in withheld if not _is_same_text(kwargs[key], defaults.get(key))]
         return cls(name=spec.id, registered=True, kwargs=stored, wrappers=wrappers, withheld=withheld or None)
+
+    @property
+    def vector_slots(self) -> int | None:
+        """Where a vector env was evaluated."""
+        return self.seeding.slots if self.seeding else None
 
     @property
     def keeps_state(self) -> bool:

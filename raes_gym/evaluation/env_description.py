@@ -10,12 +10,14 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.core.model import json_checksum
 from raes_gym.envs.global_generators import OwnGlobals, global_states
-from raes_gym.envs.probe import probe
+from raes_gym.envs.probe import probe, probe_vector
 from raes_gym.envs.source import Env, EnvSource
+from raes_gym.envs.vector_rounds import VectorRounds
 from raes_gym.envs.whole_games import play_whole_games
 from raes_gym.episodes.quarantine import quarantined, refuse_quarantined
 from raes_gym.episodes.recipe import Recipe, Seeding, stored_arguments, wrappers_of
@@ -24,6 +26,7 @@ from raes_gym.evaluation.pinning import is_known_code, unpinned_parts
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.wrappers.env_wrapper import RaesWrapper
+from raes_gym.wrappers.vector_wrapper import RaesVectorWrapper
 
 _SEED_NAME = re.compile(r"(?i)seed|rng|random_state")
 
@@ -41,20 +44,31 @@ def describe_env(source: EnvSource, info_keys: Iterable[str] = (), seed: int = 0
         env, drew, whole_games = _spare(dataclasses.replace(source, wrappers=noting), construction_seed)
         with contextlib.closing(env):
             _refuse_unfit(env)
-            arguments = {**getattr(env.unwrapped.spec, "kwargs", {}), **_given_arguments(source)}
-            seeding = probe(
-                env,
-                lambda: _spare(source, construction_seed)[0],
-                seeded_when_made=any(
-                    _SEED_NAME.search(key) and arguments[key] is not None for key in arguments
-                ),
-            )
-            task = Task.of(PlainSimulator([env]), source.scenario, info_keys)
-            is_plain = seeding == Seeding() and is_known_code(source, env) and not in_place
+            if isinstance(env, VectorEnv):
+                simulator: Any = VectorRounds(env)
+                seeding = _seeding_of_vector_env(simulator, source)
+            else:
+                seeding = probe(
+                    env, lambda: _spare(source, construction_seed)[0], _has_seed_argument(env, source)
+                )
+                simulator = PlainSimulator([env])  # now, as a reset may have settled the spaces
+            task = Task.of(simulator, source.scenario, info_keys)
+            is_plain = seeding == Seeding() and not (drew or in_place) and is_known_code(source, env)
     seeding = seeding.model_copy(update={"construction_seed": construction_seed if drew else None})
     found = {"seeding": None if is_plain else seeding, "whole_games": whole_games or None}
     recipe = _with_arguments(task.env, source, in_place).model_copy(update=found)
     return task.model_copy(update={"env": recipe}), next(unpinned_parts(recipe, source), None)
+
+
+def _has_seed_argument(env: Env, source: EnvSource) -> bool:
+    arguments = {**getattr(env.unwrapped.spec, "kwargs", {}), **_given_arguments(source)}
+    return any(_SEED_NAME.search(key) and value is not None for key, value in arguments.items())
+
+
+def _seeding_of_vector_env(rounds: VectorRounds, source: EnvSource) -> Seeding:
+    seeding, envs = probe_vector(rounds), rounds.envs
+    plays_alone = type(envs) is SyncVectorEnv and all(is_known_code(source, each) for each in envs.envs)
+    return seeding.model_copy(update={"by": "reset"}) if plays_alone else seeding
 
 
 def _wrap_and_note(wrapper: Callable[[Env], Env], in_place: list[str], env: Env) -> Env:
@@ -64,12 +78,12 @@ def _wrap_and_note(wrapper: Callable[[Env], Env], in_place: list[str], env: Env)
     return wrapped
 
 
-def _spare(source: EnvSource, seed: int) -> tuple[Env, bool, bool]:
+def _spare(source: EnvSource, seed: int) -> tuple[Any, bool, bool]:
     """A new env, whether making it drew from a global generator, and whether it split games into lives."""
     try:
         with OwnGlobals(seed):
             before = global_states()
-            env = source.env()
+            env = source.made()
             after = global_states()
     except RaesGymError:
         raise
@@ -79,8 +93,9 @@ def _spare(source: EnvSource, seed: int) -> tuple[Env, bool, bool]:
 
 
 def _refuse_unfit(env: Any) -> None:
-    for wrapper in wrappers_of(env):
-        if isinstance(wrapper, RaesWrapper):
+    slots = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else ()
+    for wrapper in (wrapper for each in (env, *slots) for wrapper in wrappers_of(each)):
+        if isinstance(wrapper, RaesWrapper | RaesVectorWrapper):
             raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
         normalisers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
         if isinstance(wrapper, normalisers) and wrapper.update_running_mean:

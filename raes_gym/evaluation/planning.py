@@ -11,7 +11,8 @@ from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError
 from raes_gym.envs.above_view import AboveView, lift_wrappers
 from raes_gym.envs.source import Env, EnvSource
-from raes_gym.episodes.task import Task
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.env_description import describe_env as describe_env
 from raes_gym.evaluation.pinning import changed_package
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
@@ -155,7 +156,11 @@ def _participants(
             raise InputError(f"There is no policy for {task.name}. Give one, such as --policy random.")
         if id(given) not in loaded:
             loaded[id(given)] = load_policy(given)
-        participants.append(policy_for(loaded[id(given)], task, policy_id, above))
+        participant = policy_for(loaded[id(given)], task, policy_id, above)
+        if slots := task.env.vector_slots:
+            spaces = task.codecs[OBSERVATIONS].space, task.codecs[ACTIONS].space
+            participant = for_slots(participant, slots, *spaces)
+        participants.append(participant)
     if len(widths := {each.width for each in participants}) > 1:
         raise InputError(
             f"The policies of one request take batches of one width, and these have {sorted(widths)}. "
@@ -173,7 +178,7 @@ def plan_task(task: Task, options: EvaluationOptions, width: int = 1) -> Planned
     elif not _has_time_limit(task):
         max_steps = DEFAULT_MAX_STEPS
     by = task.env.seeding.by if task.env.seeding else "reset"
-    if by == "order" or (by == "nothing" and shard_size is None):
+    if task.env.vector_slots or by == "order" or (by == "nothing" and shard_size is None):
         rounds = math.ceil(episodes / width)  # new instances could play the same episodes again
     elif shard_size is not None:
         rounds = math.ceil(whole_number("shard_size", shard_size, 1, MAX_EPISODES) / width)
@@ -196,6 +201,8 @@ def _has_time_limit(task: Task) -> bool:
 
 def _refuse_to_serve(planned: PlannedTask) -> None:
     seeding, name = planned.task.env.seeding, planned.task.env.name
+    if planned.task.env.vector_slots:
+        raise InputError("A server plays one episode at a time. Give it a function that makes one env.")
     if seeding and seeding.by == "order" and planned.episodes > 1:
         raise InputError(
             f"A server gives each trial a new env, and no seed reaches {name}, so all trials would be one "

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raes_gym.envs.seeding import trial_env
+from raes_gym.envs.seeding import made_for_trials, trial_env
 from raes_gym.envs.source import EnvSource
-from raes_gym.episodes.recipe import Recipe, Seeding
+from raes_gym.envs.vector_rounds import VectorRounds
+from raes_gym.episodes.recipe import Seeding
+from raes_gym.episodes.task import Task
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
 from raes_gym.evaluation.policies.process_state import borrowed_globals
@@ -47,9 +49,7 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         _ = task.rules  # compiled before the claim too
     with contextlib.ExitStack() as stack:
         stack.enter_context(borrowed_globals())
-        simulator: Any = _simulator(
-            source, task.env, min(request.width, len(trials)), policy.batched, threads
-        )
+        simulator: Any = _simulator(source, task, min(request.width, len(trials)), policy.batched, threads)
         slots = simulator.num_envs
         stack.callback(simulator.close)
         has_masks = bool(task.bounds) or simulator.has_masks
@@ -58,16 +58,22 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
             return False
         provenance = Provenance.here(simulator.engine, simulator.model, task.env, policy.versions)
         with publishing(accepted, attempt, provenance, slots) as recorder:
-            machine = EpisodeSlots if policy.batched else SingleSlot
-            play(machine(task, simulator, lambda: recorder, max_steps), participant, trials)
+            kind = EpisodeSlots if policy.batched else SingleSlot
+            machine = kind(task, simulator, lambda: recorder, max_steps)
+            if task.env.vector_slots:
+                for first in range(0, len(trials), slots):
+                    simulator.begin_round([trial.seed for trial in trials[first : first + slots]])
+                    play(machine, participant, trials[first : first + slots])
+            else:
+                play(machine, participant, trials)
             refuse_memory(policy)
     return True
 
 
-def _simulator(
-    source: EnvSource, recipe: Recipe, slots: int, batched: bool, threads: int | None
-) -> Simulator:
-    seeding = recipe.seeding or Seeding()
+def _simulator(source: EnvSource, task: Task, slots: int, batched: bool, threads: int | None) -> Simulator:
+    recipe, seeding = task.env, task.env.seeding or Seeding()
+    if recipe.vector_slots:
+        return VectorRounds(made_for_trials(source.made, recipe), task.info_keys)
     if batched and seeding == Seeding() and (engine := source.batched(slots, threads)):
         return engine
     if seeding.by == "order":  # each further instance would play the same episodes

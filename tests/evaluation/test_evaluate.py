@@ -199,7 +199,7 @@ def test_an_env_with_no_time_limit_does_not_run_forever(adapt, monkeypatch):
 
 
 @both_ways
-def test_a_normalising_wrapper_starts_afresh_in_every_episode(adapt):
+def test_a_reward_normaliser_starts_afresh_in_every_episode(adapt):
     def run_of(episodes):
         return evaluate(WALK, adapt(steady), episodes, wrappers=[gym.wrappers.NormalizeReward])
 
