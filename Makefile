@@ -2,10 +2,13 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 PYTHONS ?= $(PYTHON)
-BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling
+BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling cameras
 DEV := .venv/bin
+ECOSYSTEM := shimmy==2.1.0 dm-control==1.0.54 ale-py==0.12.1 minigrid==3.4.0 highway-env==1.12.2 gym-pusht==0.1.8 \
+	nasim==0.12.0 box2d==2.3.10 gymnax==1.1.0
+ON_MUJOCO_3 := metaworld==3.1.2 mujoco==3.3.0 gymnasium-robotics==1.4.2
 
-.PHONY: demo test test-system lint bench stress test-install test-archetype
+.PHONY: demo test test-system lint bench stress test-install test-archetype test-ecosystem test-lerobot
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -36,6 +39,30 @@ test-install: .venv/installed
 test-archetype: .venv-archetype/installed
 	DO_NOT_TRACK=1 .venv-archetype/bin/pytest tests_archetype
 
+# Other people's envs. Meta-World and Fetch crash on MuJoCo 4, so they have an environment of their own.
+test-ecosystem: .venv-ecosystem/installed .venv-mujoco3/installed
+	.venv-ecosystem/bin/pytest tests_ecosystem -m "not mujoco3"
+	.venv-mujoco3/bin/pytest tests_ecosystem -m mujoco3
+
+test-lerobot: .venv-lerobot/installed
+	.venv-lerobot/bin/pytest tests_lerobot
+
+.venv-ecosystem/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-ecosystem
+	.venv-ecosystem/bin/pip install --quiet --no-compile --editable ".[report]" pytest pytest-timeout $(ECOSYSTEM)
+	touch $@
+
+.venv-mujoco3/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-mujoco3
+	.venv-mujoco3/bin/pip install --quiet --no-compile --editable ".[report]" pytest pytest-timeout $(ON_MUJOCO_3)
+	touch $@
+
+# conda-forge has a torchvision without CUDA, which saves gigabytes.
+.venv-lerobot/installed: pyproject.toml
+	micromamba create --quiet --yes --prefix ./.venv-lerobot --channel conda-forge python=3.12 pip "torchvision=0.28=cpu*"
+	.venv-lerobot/bin/pip install --quiet --editable ".[lerobot]" "lerobot[dataset]==0.7.1" pytest pytest-timeout
+	touch $@
+
 .venv-archetype/installed: pyproject.toml
 	$(PYTHON312) -m venv .venv-archetype
 	.venv-archetype/bin/pip install --quiet --editable . archetype-physical-ai==0.6.3 pytest pytest-timeout
@@ -47,8 +74,10 @@ test-archetype: .venv-archetype/installed
 	touch $@
 
 # Archetype's published module is the oracle for our codec. It needs only pyarrow, whatever its package asks.
+# Of raes-env-packs, which pins an older raes, only the scenario files are read.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install --quiet torch==2.13.0 --editable ".[dev]"
 	$(DEV)/pip install --quiet --no-deps --ignore-requires-python --no-compile archetype-physical-ai==0.6.3
+	$(DEV)/pip install --quiet --no-deps raes-env-packs==6.4.0
 	touch $@

@@ -167,7 +167,7 @@ class _Trial:
             return Finding(
                 "falls short",
                 f"on {engine}, an episode differs from the one that the env plays alone",
-                "Compute each row from that row alone: give sums, means and norms an axis, and draw from `data`.",
+                "Compute each row from that row alone: give every sum, mean and norm an axis.",
             )
         return Finding("works", f"{engine} gives the episodes that the env plays alone")
 

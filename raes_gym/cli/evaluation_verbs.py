@@ -1,7 +1,6 @@
 """The verbs that play an evaluation: `run` and `serve`."""
 
 import contextlib
-import inspect
 import ipaddress
 import itertools
 import json
@@ -196,6 +195,9 @@ def serve(
     token: Annotated[
         str | None, typer.Option(envvar="RAES_GYM_TOKEN", help="By default a new one, which is printed.")
     ] = None,
+    max_absence: Annotated[
+        float | None, typer.Option(help="Seconds between episodes after which the rest are forfeited.")
+    ] = None,
     max_body_bytes: Annotated[int, typer.Option(help="The largest request body.")] = 2**20,
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
@@ -230,11 +232,8 @@ def serve(
             port=port,
             token=token,
             max_body_bytes=max_body_bytes,
-            **{
-                name: value
-                for name, value in _options(context).items()
-                if name in inspect.signature(serve).parameters
-            },
+            max_absence=max_absence,
+            **_options(context),
         ) as server,
     ):
         try:

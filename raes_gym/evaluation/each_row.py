@@ -26,7 +26,7 @@ def for_slots(policy: LoadedPolicy, slots: int, observations: Space, actions: Sp
             copy.deepcopy(policy.policy)
         except Exception as error:
             raise InputError(
-                f"Each slot of a vector env needs a copy of the policy, and copying raised {describe(error)}. "
+                f"Each slot of a vector env needs a copy of the policy. Copying raised {describe(error)}. "
                 "Make the policy batched."
             ) from error
     rows = (_EachRowReset if policy.reset else _EachRow)(policy, slots, observations, actions)

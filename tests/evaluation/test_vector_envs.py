@@ -78,7 +78,7 @@ def test_a_refused_action_ends_one_slots_episode_and_moves_no_other_twice():
 def test_what_cannot_play_a_vector_env_says_so():
     with pytest.raises(InputError, match="Set its width to 5"):
         evaluate(lambda: Countdown(5), InBatches(half), 5)
-    with pytest.raises(InputError, match="must return a gym.Env"):
+    with pytest.raises(InputError, match="returned a vector env"):
         raes_gym.make(Countdown)
     with pytest.raises(InputError, match="one episode at a time"):
         raes_gym.serve(Countdown, 2, "run")
