@@ -22,6 +22,8 @@ def message_spans(read: Callable[[int, int], Any], size: int, *, whole: bool) ->
     start = 0
     while start + _PREFIX.size <= size:
         marker, length = _PREFIX.unpack(read(_PREFIX.size, start))
+        if marker == length == 0 and not whole:  # a power cut can leave zeros where a file grew
+            return
         if marker != 0xFFFFFFFF or length < 0:
             raise ValueError(f"no message begins at byte {start:,}")
         if length == 0:

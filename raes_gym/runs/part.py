@@ -43,8 +43,7 @@ class Part:
 
     def episode_batches(self) -> Iterator[pa.RecordBatch]:
         """The episode table as it was written, whether or not its file is as sealed."""
-        schema = EPISODE_SCHEMA if self.header.version else VERSION_1_EPISODE_SCHEMA
-        return map(with_all_columns, self._stream(EPISODES, schema).batches())
+        return map(with_all_columns, self.stream(EPISODES).batches())
 
     def notes(self, episode: int) -> list[Note]:
         if NOTES not in self.files:
@@ -56,12 +55,15 @@ class Part:
     @cached_property
     def _notes(self) -> tuple[pa.Table, Any]:
         self.check_file(NOTES)
-        table = pa.Table.from_batches(self._stream(NOTES, NOTE_SCHEMA).batches(), NOTE_SCHEMA)
+        table = pa.Table.from_batches(self.stream(NOTES).batches(), NOTE_SCHEMA)
         table = table.sort_by("episode")  # stable, so each episode's stay in order
         return table, table["episode"].to_numpy()
 
-    def _stream(self, table: str, schema: pa.Schema) -> Stream:
-        key = self.files[table]
+    def stream(self, table: str) -> Stream:
+        if table not in (EPISODES, NOTES):
+            return self.track(table).stream
+        episodes = EPISODE_SCHEMA if self.header.version else VERSION_1_EPISODE_SCHEMA
+        key, schema = self.files[table], NOTE_SCHEMA if table == NOTES else episodes
         return Stream(key, self.store.path(key), schema, self.seal is not None)
 
     def track(self, name: str) -> Track:

@@ -70,6 +70,8 @@ class PartWriter:
                 if len(episodes):
                     stream = self._streams[track]
                     stream.append(rows_to_batch(stream.schema, episodes, steps, Rows(packed, texts)))
+            if self._notes_progress and OBSERVATIONS in tracks:
+                self._note_progress(tracks[OBSERVATIONS].hasher)
             if entries:  # last, so that an episode in the table has all its rows
                 self._streams[EPISODES].append(tuples_to_batch(entries, EPISODE_SCHEMA))
                 self._episodes += len(entries)
