@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,9 @@ from raes_gym.core.endings import Ending
 from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
 from raes_gym.episodes.entry import Entry, Note
 from raes_gym.runs.arrow_columns import column_of_array, column_of_values
+from raes_gym.runs.images import MOST_RATIO, ImagePacker, is_image, line_bytes, unpack_image
 
+_DIFFERENCED = "#differenced"  # ends the name of the column that follows one of images
 _TYPES: dict[Any, Any] = {
     int: pa.int64(),
     float: pa.float64(),
@@ -52,12 +54,18 @@ def entries_of(table: pa.RecordBatch | pa.Table) -> Iterator[Entry]:
 
 
 @functools.lru_cache(maxsize=64)
-def track_schema(row: np.dtype[Any]) -> pa.Schema:
+def track_schema(row: np.dtype[Any], *, packs_images: bool) -> pa.Schema:
     """`episode` and `step`, then a column for each field. Arrays are flattened, and the shape is metadata."""
     fields = [pa.field(name, pa.int64(), nullable=False) for name in ("episode", "step")]
     for name in _stored_fields(row):
         kind = pa.large_string() if row[name] == TEXT_FIELD else pa.from_numpy_dtype(row[name].base)
-        if shape := row[name].shape:
+        shape = row[name].shape
+        if packs_images and is_image(row[name]):
+            sizes = {"bytes": row[name].itemsize, "line_bytes": line_bytes(row[name])}
+            facts = {"shape": list(shape), "dtype": row[name].base, **sizes}
+            fields.append(pa.field(name, pa.large_binary(), False, {k: str(v) for k, v in facts.items()}))
+            fields.append(pa.field(name + _DIFFERENCED, pa.bool_(), nullable=False))
+        elif shape:
             fields.append(
                 pa.field(name, pa.list_(kind, math.prod(shape)), False, {"shape": str(list(shape))})
             )
@@ -66,17 +74,29 @@ def track_schema(row: np.dtype[Any]) -> pa.Schema:
     return pa.schema(fields)
 
 
+def image_packers(row: np.dtype[Any]) -> dict[str, ImagePacker]:
+    return {name: ImagePacker(row[name]) for name in _stored_fields(row) if is_image(row[name])}
+
+
 def rows_to_batch(
-    schema: pa.Schema, episodes: NDArray[Any], steps: NDArray[Any], rows: Rows
+    schema: pa.Schema,
+    episodes: NDArray[Any],
+    steps: NDArray[Any],
+    rows: Rows,
+    packers: Mapping[str, ImagePacker],
 ) -> pa.RecordBatch:
     columns = [column_of_array(episodes), column_of_array(steps)]
-    for field in list(schema)[2:]:
-        values = rows.packed[field.name]
-        if values.dtype == TEXT_FIELD:
-            columns.append(column_of_values([rows.texts[key] for key in values.tolist()], field.type))
-            continue
-        flat = column_of_array(values)
-        columns.append(pa.FixedSizeListArray.from_arrays(flat, type=field.type) if values.ndim > 1 else flat)
+    for name in _stored_fields(rows.packed.dtype):
+        values, kind = rows.packed[name], schema.field(name).type
+        if name in packers:
+            packed = (packers[name].pack(image.reshape(-1).view(np.uint8)) for image in values)
+            cells, differenced = zip(*packed, strict=True)
+            columns += [column_of_values(cells, kind), column_of_values(differenced, pa.bool_())]
+        elif values.dtype == TEXT_FIELD:
+            columns.append(column_of_values([rows.texts[key] for key in values.tolist()], kind))
+        else:
+            flat = column_of_array(values)
+            columns.append(pa.FixedSizeListArray.from_arrays(flat, type=kind) if values.ndim > 1 else flat)
     return pa.record_batch(columns, schema=schema)
 
 
@@ -84,10 +104,19 @@ def rows_of(batch: pa.RecordBatch, row: np.dtype[Any]) -> Rows:
     return pack_columns(columns_of(batch, row), row, 0, batch.num_rows)
 
 
+class _Images(NamedTuple):
+    cells: pa.Array
+    differenced: pa.Array
+
+
 def columns_of(batch: pa.RecordBatch, row: np.dtype[Any]) -> dict[str, Any]:
     """Views of a batch by field, which copy nothing. Numbers come as NumPy's, which slice far faster."""
-    columns = {}
-    for name, column in zip(_stored_fields(row), batch.columns[2:], strict=True):
+    columns, stored = {}, iter(batch.columns[2:])
+    for name in _stored_fields(row):
+        column = next(stored)
+        if isinstance(column, pa.LargeBinaryArray):
+            columns[name] = _Images(column, next(stored))
+            continue
         if shape := row[name].shape:
             size = column.type.list_size
             column = column.values.slice(column.offset * size, len(column) * size)
@@ -103,6 +132,10 @@ def pack_columns(columns: dict[str, Any], row: np.dtype[Any], start: int, stop: 
     for name, column in columns.items():
         if isinstance(column, np.ndarray):
             packed[name] = column[start:stop]
+        elif isinstance(column, _Images):
+            for at in range(start, stop):
+                cell, differenced = column.cells[at].as_buffer(), column.differenced[at].as_py()
+                packed[name][at - start] = unpack_image(cell, differenced, row[name])
         elif row[name] == TEXT_FIELD:
             packed[name] = [text_key(text, texts) for text in column[start:stop].to_pylist()]
         else:  # flags, which Arrow stores as bits
@@ -120,6 +153,10 @@ def check_batch(batch: pa.RecordBatch) -> None:
             raise ValueError(f"column {field.name} has gaps")
         if field.name == "ending" and not set(column.unique().to_pylist()) <= set(Ending):
             raise ValueError("an episode has an unknown ending")
+        if isinstance(column, pa.LargeBinaryArray) and len(column):
+            lengths = np.diff(np.frombuffer(column.buffers()[1], np.int64, len(column) + 1))
+            if int(lengths.min()) * MOST_RATIO < int(field.metadata[b"bytes"]):
+                raise ValueError(f"an image would unpack to more than {MOST_RATIO:,} times its size")
         if field.name.endswith("#dtype") and column.to_numpy().max(initial=0) >= len(ACTION_DTYPES):
             raise ValueError("an action has an unknown dtype")
 

@@ -1,5 +1,6 @@
 """An image as one cell of a track: a Zstandard frame of its bytes, or of each line less the one above it."""
 
+import itertools
 import math
 import struct
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+from raes_gym.core.errors import DamagedRun
 
 LEAST_ELEMENTS = 1024
 MOST_RATIO = 1024  # about PNG's. Cells are padded to it, so that no small file unpacks to any size.
@@ -26,15 +29,11 @@ def line_bytes(field: np.dtype[Any]) -> int:
     return field.base.itemsize * math.prod(field.shape[-2 if field.shape[-1] <= 4 else -1 :])
 
 
-def least_cell_bytes(field: np.dtype[Any]) -> int:
-    return -(-field.itemsize // MOST_RATIO)
-
-
 class ImagePacker:
     """Packs the images of one column. Now and then it tries which of the two forms is smaller."""
 
     def __init__(self, field: np.dtype[Any]) -> None:
-        self._line, self._least = line_bytes(field), least_cell_bytes(field)
+        self._line, self._least = line_bytes(field), math.ceil(field.itemsize / MOST_RATIO)
         self._count = 0
         self._differenced = False
 
@@ -60,15 +59,15 @@ class ImagePacker:
 
 
 def _compress(content: NDArray[np.uint8]) -> bytes:
-    return bytes(_ZSTD.compress(content, asbytes=True))
+    return bytes(_ZSTD.compress(content, memory_pool=_POOL))
 
 
 def unpack_image(cell: Any, differenced: bool, field: np.dtype[Any]) -> NDArray[Any]:
-    """Raises ValueError unless the cell holds exactly an image's bytes. No more are ever unpacked."""
+    """The cell must hold exactly an image's bytes. No more are ever unpacked."""
     try:
         content = np.frombuffer(_ZSTD.decompress(cell, field.itemsize, memory_pool=_POOL), np.uint8)
     except OSError as error:
-        raise ValueError(f"an image does not unpack: {error}") from None
+        raise DamagedRun(f"An image does not unpack: {error}") from None
     if differenced:
         content = _summed(content.reshape(-1, line_bytes(field)))
     return content.reshape(-1).view(field.base).reshape(field.shape)
@@ -78,6 +77,6 @@ def _summed(lines: NDArray[np.uint8]) -> NDArray[np.uint8]:
     if lines.shape[1] < 256:
         return lines.cumsum(axis=0, dtype=np.uint8)
     lines = lines.copy()
-    for above, line in zip(lines, lines[1:], strict=False):  # for long lines, several times faster than `cumsum`
+    for above, line in itertools.pairwise(lines):  # for long lines, several times faster than `cumsum`
         line += above
     return lines

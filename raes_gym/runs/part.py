@@ -21,6 +21,7 @@ from raes_gym.runs.arrow_batches import (
     NOTE_SCHEMA,
     VERSION_1_EPISODE_SCHEMA,
     entries_of,
+    track_schema,
     with_all_columns,
 )
 from raes_gym.runs.documents import EPISODES, NOTES, Header, Seal, StoredFile
@@ -69,7 +70,8 @@ class Part:
     def track(self, name: str) -> Track:
         if name not in self._tracks:
             key, row = self.files[name], self.header.task.codecs[name].row
-            self._tracks[name] = Track(key, self.store.path(key), row, sealed=self.seal is not None)
+            schema = track_schema(row, packs_images=bool(self.header.version))
+            self._tracks[name] = Track(Stream(key, self.store.path(key), schema, self.seal is not None), row)
         return self._tracks[name]
 
     def check_file(self, table: str) -> None:

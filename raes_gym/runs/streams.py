@@ -1,6 +1,7 @@
 """Reads the Arrow streams of a run, which may be torn by a kill, or damaged."""
 
 import functools
+import mmap
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,9 +16,11 @@ import pyarrow as pa
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
 from raes_gym.runs import framing
-from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns, track_schema
+from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns
 from raes_gym.runs.framing import Span, message_spans
 from raes_gym.runs.local_files import accessing
+
+_PIECE_BYTES = 2**21  # of images that are unpacked at once
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,27 @@ class Stream:
     schema: pa.Schema
     sealed: bool
 
+    @cached_property
+    def rows_per_piece(self) -> int | None:
+        """None unless it holds images, whose size in the file says little about that in memory."""
+        sizes = [int(each.metadata[b"bytes"]) for each in self.schema if each.type == pa.large_binary()]
+        return _PIECE_BYTES // sum(sizes) + 1 if sizes else None
+
     def batches(self, *, mapped: bool = False) -> Iterator[pa.RecordBatch]:
         """Checked batches, read one at a time; or, if `mapped`, views that cost nothing until used."""
-        return (batch for batch, _ in self.placed_batches(mapped=mapped))
+        for batch, _ in self.placed_batches(mapped=mapped):
+            if rows := self.rows_per_piece:
+                yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+            else:
+                yield batch
+
+    def batch_at(self, span: Span) -> pa.RecordBatch:
+        """A view of one batch, which takes memory only while it is in use."""
+        with self._reading(), self.path.open("rb", buffering=0) as file:
+            lead = span.start % mmap.ALLOCATIONGRANULARITY
+            length, offset = span.stop - span.start + lead, span.start - lead
+            window = mmap.mmap(file.fileno(), length, access=mmap.ACCESS_READ, offset=offset)
+            return self._batch(pa.ipc.read_message(pa.py_buffer(window)[lead:]))
 
     def placed_batches(self, *, mapped: bool = False) -> Iterator[tuple[pa.RecordBatch, Span]]:
         with self._reading():
@@ -95,28 +116,32 @@ def may_be_compressed(message: pa.Message) -> bool:
 class Track:
     """Finds the rows of one episode in a track's stream."""
 
-    def __init__(self, key: str, path: Path, row: np.dtype[Any], *, sealed: bool) -> None:
-        self.stream = Stream(key, path, track_schema(row), sealed)
+    def __init__(self, stream: Stream, row: np.dtype[Any]) -> None:
+        self.stream = stream
         self.row = row
 
     @cached_property
-    def _index(self) -> tuple[list[tuple[dict[str, Any], Any]], Any, Any]:
-        """Each batch's columns with its episode numbers, and the lowest and highest of these."""
-        batches = [
-            (columns_of(batch, self.row), batch.column(0).to_numpy())
-            for batch in self.stream.batches(mapped=True)
-            if len(batch)
-        ]
-        return (
-            batches,
-            np.array([keys[0] for _, keys in batches]),
-            np.array([keys[-1] for _, keys in batches]),
-        )
+    def _index(self) -> tuple[list[Any], Any, Any]:
+        """Each batch, or its place if it holds images; and its lowest and highest episode numbers."""
+        has_images = bool(self.stream.rows_per_piece)
+        batches, lowest, highest = [], [], []
+        for batch, span in self.stream.placed_batches(mapped=not has_images):
+            if len(keys := batch.column(0).to_numpy()):
+                batches.append(span if has_images else self._opened(batch))
+                lowest.append(int(keys[0]))
+                highest.append(int(keys[-1]))
+        return batches, np.array(lowest), np.array(highest)
+
+    def _opened(self, batch: pa.RecordBatch) -> tuple[dict[str, Any], Any]:
+        return columns_of(batch, self.row), batch.column(0).to_numpy()
 
     def rows(self, episode: int) -> Iterator[Rows]:
         batches, lowest, highest = self._index
+        piece = self.stream.rows_per_piece
         for index in ((lowest <= episode) & (episode <= highest)).nonzero()[0].tolist():
-            columns, keys = batches[index]
-            start, stop = keys.searchsorted(episode), keys.searchsorted(episode, "right")
-            if stop > start:
-                yield pack_columns(columns, self.row, int(start), int(stop))
+            columns, keys = self._opened(self.stream.batch_at(batches[index])) if piece else batches[index]
+            start, stop = int(keys.searchsorted(episode)), int(keys.searchsorted(episode, "right"))
+            while start < stop:
+                end = min(start + piece, stop) if piece else stop
+                yield pack_columns(columns, self.row, start, end)
+                start = end

@@ -18,6 +18,7 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.runs.arrow_batches import (
     EPISODE_SCHEMA,
     NOTE_SCHEMA,
+    image_packers,
     rows_to_batch,
     track_schema,
     tuples_to_batch,
@@ -47,7 +48,9 @@ class PartWriter:
         self.header = header
         self._episodes = 0
         self._notes_progress = recoverable and header.keep == "actions"
-        schemas = {track: track_schema(header.task.codecs[track].row) for track in stored_tracks(header)}
+        rows = {track: header.task.codecs[track].row for track in stored_tracks(header)}
+        schemas = {track: track_schema(row, packs_images=True) for track, row in rows.items()}
+        self._packers = {track: image_packers(row) for track, row in rows.items()}
         with writing(directory):
             self._streams = {
                 table: _Stream(directory / file_name(table), schema)
@@ -68,8 +71,8 @@ class PartWriter:
                     first = steps == 0
                     episodes, steps, packed = episodes[first], steps[first], packed[first]
                 if len(episodes):
-                    stream = self._streams[track]
-                    stream.append(rows_to_batch(stream.schema, episodes, steps, Rows(packed, texts)))
+                    stream, rows = self._streams[track], Rows(packed, texts)
+                    stream.append(rows_to_batch(stream.schema, episodes, steps, rows, self._packers[track]))
             if self._notes_progress and OBSERVATIONS in tracks:
                 self._note_progress(tracks[OBSERVATIONS].hasher)
             if entries:  # last, so that an episode in the table has all its rows
