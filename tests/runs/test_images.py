@@ -1,3 +1,4 @@
+import hashlib
 import io
 import tracemalloc
 from pathlib import Path
@@ -60,9 +61,7 @@ def test_images_read_back_exactly_under_the_digest_of_raw_ones(shape, dtype):
     frames[64:] = np.random.default_rng(1).integers(0, 2, frames[64:].shape)
     run = record(frames)
     assert run.episodes[0].observations.tobytes() == frames.tobytes()
-    with RaesWrapper(Film(frames)) as unstored:
-        play(unstored)
-        assert run.episodes[0].digest == unstored.episodes[0].digest
+    assert run.episodes[0].entry.observations_digest == hashlib.sha256(frames.tobytes()).digest()
     assert run.verify(env=Film(frames)).ok
 
 
