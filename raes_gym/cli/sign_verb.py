@@ -15,7 +15,7 @@ def sign(
         str,
         typer.Option(
             metavar="PRIVATE.pem",
-            help="A private key, as `openssl genpkey` makes it. Any passphrase is asked for, or read from stdin.",
+            help="A key from `openssl genpkey`. Any passphrase is asked for, or read from stdin.",
         ),
     ],
     as_json: AsJson = False,

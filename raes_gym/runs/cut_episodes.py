@@ -94,7 +94,7 @@ class CutEpisodes:
                     ended_in_call=None if call is None else call + 1,
                 )
             )
-        return entries
+        return sorted(entries, key=lambda entry: entry.slot)  # as `close` would have ended them
 
     def _unlisted(self, episodes: NDArray[Any]) -> NDArray[np.bool_]:
         unlisted: NDArray[np.bool_] = self._listed.searchsorted(episodes) == self._listed.searchsorted(

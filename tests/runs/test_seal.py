@@ -143,7 +143,8 @@ def test_seal_may_itself_be_killed_at_any_change(monkeypatch):
     for copy in copies:
         assert not list(integrity_problems(open_run(copy)))
         assert seal(copy)
-        assert open_run(copy).parts[0].seal.files == open_run("cut").parts[0].seal.files
+        assert open_run(copy).digest == open_run("cut").digest
+        assert not list(integrity_problems(open_run(copy)))
         assert open_run(copy).parts[0].seal.recovery.interrupted == [0]
 
 
