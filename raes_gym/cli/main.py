@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from raes_gym.cli.check_verb import check
 from raes_gym.cli.evaluation_verbs import run, serve
 from raes_gym.cli.result_verbs import compare, export, report, show, verify
 from raes_gym.cli.scenario_verb import scenario
@@ -36,7 +37,7 @@ def _options(
 
 
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (run, verify, show, compare, report, export, scenario, serve):
+for verb in (run, verify, show, compare, report, export, scenario, serve, check):
     app.command(short_help=verb.__doc__)(verb)
 
 

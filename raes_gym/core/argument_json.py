@@ -86,7 +86,7 @@ def generator_to_text(state: Mapping[str, Any]) -> str:
     """A `bit_generator.state`. Gymnasium's own generator gets a short form, as one is noted at each reset."""
     if state["bit_generator"] == "PCG64" and "has_gauss" not in state:
         words = state["state"]
-        return f"PCG64 {words['state']:x} {words['inc']:x} {state['has_uint32']:x} {state['uinteger']:x}"
+        return "PCG64 %x %x %x %x" % (words["state"], words["inc"], state["has_uint32"], state["uinteger"])  # noqa: UP031
     return canonical_json(argument_to_json(state))
 
 

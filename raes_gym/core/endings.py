@@ -58,11 +58,6 @@ class Outcome(NamedTuple):
         return self[:-1]
 
     @property
-    def flags(self) -> tuple[bool, bool]:
-        """`terminated` and `truncated` as the last step returns them. All but termination truncates."""
-        return self.terminated, self.truncated or not self.terminated
-
-    @property
     def by_step(self) -> bool:
         """Whether the last step ended the episode. Any other ending came while a decision was open."""
         return self.ending.closure_signal is not None and self.unapplied_action is None

@@ -64,6 +64,29 @@ def only_keys(infos: Infos, keys: Sequence[str]) -> Infos:
     return {key: infos[key] for key in keys if key in infos}
 
 
+def in_columns(infos: Infos) -> Infos:
+    """An array for each key, if all rows have the same keys with numbers of one type each. Else `infos`."""
+    if not isinstance(infos, list):
+        return infos
+    if not any(infos):
+        return {}
+    if len({*map(len, infos)}) > 1:
+        return infos
+    columns = {}
+    for key, first in infos[0].items():
+        values = [info.get(key) for info in infos]
+        if len({*map(type, values)}) > 1 or key == "final_obs" or not _is_plain(first, values):
+            return infos
+        columns[key] = np.array(values, first.dtype if type(first) is np.ndarray else type(first))
+    return columns
+
+
+def _is_plain(first: Any, values: list[Any]) -> bool:
+    if type(first) is np.ndarray:
+        return first.dtype.kind in "fiub" and len({(each.shape, each.dtype) for each in values}) == 1
+    return type(first) in (float, int, bool) or isinstance(first, np.number)
+
+
 def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos]) -> dict[str, Any]:
     """Gymnasium's format, from the infos of one or two groups of slots. A key's first slot sets its dtype."""
     merged: dict[str, Any] = {}
@@ -71,7 +94,8 @@ def vector_infos(envs: VectorEnv[Any, Any, Any], *groups: tuple[Indices, Infos])
     width = envs.num_envs
     if len(groups) == 2 and len(groups[0][0]) and groups[1][0][0] < groups[0][0][0]:
         groups = groups[::-1]
-    for slots, infos in groups:
+    columns = [(slots, in_columns(infos)) for slots, infos in groups]
+    for slots, infos in columns if all(isinstance(infos, dict) for _, infos in columns) else groups:
         if not (infos and len(slots)):
             continue
         if isinstance(infos, list):

@@ -2,13 +2,15 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.codec import REWARD
+from raes_gym.core.endings import Outcome
 from raes_gym.core.space_json import canonical_json
 
 _EPISODE_DOMAIN = b"raes-gym/episode/v1\0"
@@ -65,6 +67,11 @@ class TrackHasher:
         hasher, count, total = self.unfinished.pop(episode, _NO_ROWS)
         return hasher.digest(), count, total
 
+    def finish_all(self, episodes: Sequence[int]) -> tuple[list[bytes], Sequence[int], Sequence[float]]:
+        """`finish` for each of several episodes, as columns."""
+        hashers, counts, totals = zip(*map(self.unfinished.pop, episodes, repeat(_NO_ROWS)), strict=True)
+        return [hasher.digest() for hasher in hashers], counts, totals
+
 
 _NO_ROWS: list[Any] = [hashlib.sha256(), 0, 0.0]
 
@@ -77,6 +84,17 @@ def raw_bytes(packed: NDArray[Any]) -> Any:
 def episode_digest(layout: bytes, observations: bytes, actions: bytes, ending: tuple[Any, ...]) -> str:
     """`ending` is an `Outcome` without its detail."""
     return hashlib.sha256(_EPISODE_DOMAIN + layout + observations + actions + _spelled(ending)).hexdigest()
+
+
+def episode_digests(
+    layout: bytes, observations: Iterable[bytes], actions: Iterable[bytes], outcomes: Sequence[Outcome]
+) -> list[str]:
+    """`episode_digest` for each of several episodes, which mostly end alike."""
+    start, spelled = _EPISODE_DOMAIN + layout, {each: _spelled(each.in_digest) for each in set(outcomes)}
+    rows = zip(observations, actions, outcomes, strict=True)
+    return [
+        hashlib.sha256(start + seen + done + spelled[outcome]).hexdigest() for seen, done, outcome in rows
+    ]
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import canonical_json
-from raes_gym.episodes.digest import Block, TrackHasher, episode_digest
+from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
 from raes_gym.episodes.entry import ORIGIN, Entry, Note, origin_columns
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
@@ -216,27 +217,37 @@ class Recorder(Log):
             self._failure, self._flush_at = error, 0
 
     def _entries(self, endings: list[LoggedEnding]) -> list[Entry]:
-        layout, entries = self.task.layout, []
-        observations, actions, *others = self._hashers.values()
-        for origin, outcome, used, ended_at, form, remarks in endings:
-            episode, slot, trial, options, seed, generator = origin
-            observed, _, _ = observations.finish(episode)
-            acted, steps, total = actions.finish(episode)
-            for hasher in others:
-                hasher.finish(episode)
-            digest = episode_digest(layout, observed, acted, outcome.in_digest)
-            began = (
-                episode,
-                self._first_slot + slot,
-                *self.place(slot, trial),
-                trial,
-                options,
-                *origin_columns(seed, generator),
-            )
-            ended = canonical_json(used) if used else None, ended_at, steps, total, observed, acted, digest
-            entries.append(Entry._make((*began, *outcome, *ended, form_to_text(form), *remarks)))
+        """Column by column, as this is most of what a short episode costs."""
+        if not endings:
+            return []
+        origins, outcomes, uses, times, forms, remarks = zip(*endings, strict=True)
+        episodes, slots, trials, options, seeds, generators = zip(*origins, strict=True)
+        (observed, _, _), (acted, steps, totals), *_ = (
+            hasher.finish_all(episodes) for hasher in self._hashers.values()
+        )
+        places = []
+        for slot, trial in zip(slots, trials, strict=True):
+            places.append(self.place(slot, trial))
             self._ended[slot] += 1
-        return entries
+        columns = (
+            episodes,
+            [self._first_slot + slot for slot in slots],
+            *zip(*places, strict=True),
+            trials,
+            options,
+            *zip(*map(origin_columns, seeds, generators), strict=True),
+            *zip(*outcomes, strict=True),
+            [canonical_json(used) if used else None for used in uses],
+            times,
+            steps,
+            totals,
+            observed,
+            acted,
+            episode_digests(self.task.layout, observed, acted, outcomes),
+            map(form_to_text, forms),
+            *zip(*remarks, strict=True),
+        )
+        return list(map(tuple.__new__, repeat(Entry), zip(*columns, strict=True)))
 
     def _origin_notes(self, opened: list[Origin], entries: list[Entry]) -> list[Note]:
         """What `seal` needs to end the episodes that a kill would cut. Of two notes, the later one holds."""

@@ -143,10 +143,10 @@ class EpisodeSlots:
 
     def admit(self, slots: Indices, actions: Any) -> Admitted:
         """Check and price actions, or raise `ActionRefused`. It changes nothing."""
-        episodes, count = self.episodes, len(slots)
+        episodes = self.episodes
         if episodes.in_flight is not None:
             self.abort_unrecorded()
-        if np.count_nonzero(self.running.take(slots)) < count:  # quicker than `all`
+        if 0 in self.running.take(slots).tobytes():  # quicker than `all`
             raise not_running(int(slots[self.running[slots].argmin()]))
         if episodes.log:
             episodes.log.throttle()
@@ -172,12 +172,8 @@ class EpisodeSlots:
                     spent = Outcome(Ending.BUDGET_EXHAUSTED, budget=budget)
                     overspent[int(slots[row])] = self._unapplied(spent, packed[row], texts)
                 rows = np.delete(np.arange(count), list(over))
-                slots, packed, use, actions = (
-                    slots[rows],
-                    packed[rows],
-                    use[:, rows],
-                    take(space, actions, rows),
-                )
+                slots, packed, use = slots[rows], packed[rows], use[:, rows]
+                actions = take(space, actions, rows)
         forms = forms_of_rows(space, actions, len(slots))
         actions = self.rules.to_simulator(actions) if self.rules and len(slots) else actions
         return Admitted(slots, actions, packed, texts, forms, use, overspent)
@@ -257,7 +253,7 @@ class EpisodeSlots:
 
     @property
     def all_running(self) -> bool:
-        return int(np.count_nonzero(self.running)) == len(self.running)  # quicker than `all`
+        return self.episodes.all_running
 
     @property
     def has_masks(self) -> bool:
@@ -299,12 +295,15 @@ class EpisodeSlots:
         due = result.terminated | result.truncated
         if (limit := self.step_limit) < math.inf:
             due |= steps >= limit
-        outcomes, infos = {}, result.infos
+        rows, infos = due.nonzero()[0].tolist(), result.infos
+        if not rows:
+            return {}
         is_silent = isinstance(infos, dict) and infos.keys().isdisjoint(SUCCESS_KEYS)
-        for row in due.nonzero()[0].tolist():
+        outcomes = {}
+        for row in rows:
             success = None if is_silent else success_in(info_of_row(infos, row, SUCCESS_KEYS))
-            flags = result.terminated.item(row), result.truncated.item(row)
-            if outcome := self.outcome_after(steps.item(row), *flags, success):
+            terminated, truncated = result.terminated.item(row), result.truncated.item(row)
+            if outcome := self.outcome_after(steps.item(row), terminated, truncated, success):
                 outcomes[slots.item(row)] = outcome
         return outcomes
 
@@ -361,11 +360,14 @@ class EpisodeSlots:
         self, moved: Indices, result: StepResult | None, outcomes: dict[int, Outcome], errors: dict[int, Any]
     ) -> Step:
         width = len(self.all)
-        rewards, terminated, truncated = np.zeros(width), np.zeros(width, bool), np.zeros(width, bool)
+        rewards = np.zeros(width)
         if result and (self.rules is None or self.rules.shows_reward):
             rewards[moved] = result.rewards
+        ends, cuts = bytearray(width), bytearray(width)
         for slot, outcome in outcomes.items():
-            terminated[slot], truncated[slot] = outcome.flags
+            # Whatever ends an episode without terminating it is a truncation to the participant.
+            ends[slot], cuts[slot] = outcome.terminated, outcome.truncated or not outcome.terminated
+        terminated, truncated = np.frombuffer(ends, bool), np.frombuffer(cuts, bool)
         infos = self._visible(result.infos) if result else []
         return Step(rewards, terminated, truncated, moved, infos, outcomes, errors)
 

@@ -33,7 +33,8 @@ class OpenEpisodes:
     """
 
     def __init__(self, task: Task, num_slots: int, new_log: Callable[[], Log] | None) -> None:
-        self.running = np.zeros(num_slots, bool)
+        self._running_flags = bytearray(num_slots)  # quicker than NumPy, one slot at a time
+        self.running = np.frombuffer(self._running_flags, bool)
         self.steps = np.zeros(num_slots, np.int64)
         self.numbers = np.zeros(num_slots, np.int64)  # of each slot's episode in the log
         self.origins: dict[int, Origin] = {}
@@ -52,6 +53,10 @@ class OpenEpisodes:
         self._succeeded: set[int] = set()  # the slots whose episode has reported success at some step
         self._forms: list[Form] = [""] * num_slots
         self._common_form: list[Form] | None = None
+
+    @property
+    def all_running(self) -> bool:
+        return 0 not in self._running_flags
 
     def prepare_log(self, on_new: Callable[[Log], None]) -> None:
         """Before a reset. One that follows `close()` gets a new log."""
@@ -105,7 +110,7 @@ class OpenEpisodes:
         if self.log and self.log.origins is not None:
             changes.insert(0, (self.log.origins.extend, begun))
         observed, infos, texts = first_rows
-        cut = {slot: _RESET for slot in slots if self.running.item(slot)}
+        cut = {slot: _RESET for slot in slots if self._running_flags[slot]}
         self._write((keys.tobytes(), observed, b"", infos, texts), cut, self.use, (), changes)
 
     def advance(
@@ -179,23 +184,21 @@ class OpenEpisodes:
             if log:
                 first.append((log.endings.extend, self._endings(outcomes, use, {*succeeded})))
             first.append((self._succeeded.difference_update, outcomes))
-            first += [(setitem, self.running, slot, False) for slot in outcomes]
+            first += [(setitem, self._running_flags, slot, False) for slot in outcomes]
         atomically([*first, *changes, (setattr, self, "in_flight", in_flight)])
         if outcomes and log and log.unseen_info_keys and any(each.by_step for each in outcomes.values()):
             self._warn_of_unseen_keys(log)
 
     def _endings(self, outcomes: Mapping[int, Outcome], use: Any, succeeded: set[int]) -> list[LoggedEnding]:
         ledger, now, endings = self._ledger, time.time(), []
+        succeeded |= self._succeeded
         for slot in sorted(outcomes):
             outcome = outcomes[slot]
             used = ledger.used(use[:, slot].tolist()) if ledger else None
-            remarks = (
-                self.changed.get(slot),
-                slot in succeeded or slot in self._succeeded or outcome.success,
-                self.call_number,
-                *(self.decision_times(slot) if self.decision_times else (None, None)),
-                (self.lacks_last_observations and (outcome.terminated or outcome.truncated)) or None,
-            )
+            total, longest = self.decision_times(slot) if self.decision_times else (None, None)
+            is_unknown = (self.lacks_last_observations and (outcome.terminated or outcome.truncated)) or None
+            any_success = slot in succeeded or outcome.success
+            remarks = self.changed.get(slot), any_success, self.call_number, total, longest, is_unknown
             endings.append((self.origins[slot], outcome, used, now, self._forms[slot], remarks))
         return endings
 

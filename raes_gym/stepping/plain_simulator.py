@@ -18,6 +18,7 @@ from raes_gym.core.batches import (
     Space,
     as_array,
     blank_value,
+    in_dtype,
     map_leaves,
     stack,
     unstack,
@@ -53,7 +54,7 @@ class PlainSimulator:
         self.has_masks = first.has_wrapper_attr("action_masks")
         self.array_form: str | None = None
         self.made_reset: tuple[Any, dict[str, Any], GeneratorState] | None = None  # stands for the next one
-        self._was_reset = False
+        self._was_reset = self._has_mujoco_data = False
         # An unstable MuJoCo silently starts over, and its env reports a normal step. These live counts of
         # bad positions, velocities and accelerations give it away.
         self.instabilities: list[Sequence[int]] = [_STABLE] * len(envs)
@@ -88,9 +89,11 @@ class PlainSimulator:
             generator = generator_state(env.unwrapped.np_random) if seed is None else None
             observation, info = env.reset(seed=seed, options=options)
             first = observation, info, generator
-        self.instabilities[slot] = _cleared_instabilities(env)
+        if self._has_mujoco_data or not self._was_reset:
+            self.instabilities[slot] = _cleared_instabilities(env)
         if not self._was_reset:
             self._was_reset = True
+            self._has_mujoco_data = self.instabilities[slot] is not _STABLE or self.model is not None
             self.observation_space, self.action_space = env.observation_space, env.action_space
             self.array_form = array_form(self.observation_space, first[0])
         return first
@@ -107,9 +110,10 @@ class PlainSimulator:
 
     def collect(self, slots: Indices, results: list[Any]) -> StepResult:
         """A batch of what each slot's `step` returned or raised."""
-        faults: dict[int, Exception | None] = {
-            row: None for row, slot in enumerate(slots.tolist()) if any(self.instabilities[slot])
-        }
+        faults: dict[int, Exception | None] = {}
+        if self._has_mujoco_data:
+            counts = self.instabilities
+            faults = {row: None for row, slot in enumerate(slots.tolist()) if any(counts[slot])}
         try:
             return self._batched(results, faults)
         except MALFORMED:  # some env raised, or its result does not fit, which is that slot's fault alone
@@ -166,8 +170,10 @@ class PlainSimulator:
         )
 
     def _batch(self, observations: Sequence[Any]) -> Any:
-        batch = stack(self.observation_space, observations, cast=True)
-        return map_leaves(_checked_and_owned, self.observation_space, batch)
+        space = self.observation_space
+        if isinstance(space, ARRAY_SPACES):
+            return _checked_and_owned(space, in_dtype(observations, space.dtype))
+        return map_leaves(_checked_and_owned, space, stack(space, observations, cast=True))
 
 
 def one_number(value: Any, what: str = "reward") -> float:
