@@ -1,8 +1,10 @@
 """`Run` and `open_run`."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from raes_gym.core.wording import one_line
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Location, open_store
@@ -44,12 +46,23 @@ class Run(StoredRun):
         return compare(self, as_run(other), normalise)
 
     def video(
-        self, index: int, out: Location, env: "EnvName | None" = None, *, overwrite: bool = False
+        self,
+        index: int,
+        out: Location,
+        env: "EnvName | None" = None,
+        *,
+        overwrite: bool = False,
+        tolerance: float | None = None,
     ) -> Path:
-        """Replay an episode into an .mp4, .webm or .gif. `env` is an id or function, as for `verify`."""
+        """Replay an episode into an .mp4, .webm or .gif.
+
+        Args:
+            env: An id or a function, as for `verify`.
+            tolerance: As for `verify`. By default 1e-6, as drawing itself moves some envs a little.
+        """
         from raes_gym.results.video import write_video
 
-        return write_video(self, index, out, env, overwrite=overwrite)
+        return write_video(self, index, out, env, overwrite=overwrite, tolerance=tolerance)
 
     def export(
         self,
@@ -60,33 +73,52 @@ class Run(StoredRun):
         env: "Env | EnvName | None" = None,
         operation_id: str | None = None,
         frames: int | None = None,
+        successes_only: bool | None = None,
+        state: Sequence[str] | None = None,
     ) -> list[str]:
-        """Write the run into a new directory as "raes", "minari" or "archetype", and return remarks on it.
+        """Write the run into a new directory as "raes", "minari", "lerobot" or "archetype". Returns remarks.
 
         Args:
-            view: For Minari: "participant" (the default), or "simulator" for what a scenario withheld too.
-            env: For RAES and Minari: as for `verify`, to restore what `keep="actions"` left out.
+            view: For Minari and LeRobot: "participant" (the default), or "simulator" for what a scenario
+                withheld too.
+            env: As for `verify`, to restore what `keep="actions"` left out. Not for Archetype.
             operation_id: For Archetype: the id of the operation.
-            frames: For Archetype: also render both cameras, this many pixels square.
+            frames: For Archetype and LeRobot: render the cameras by replay, this many pixels square.
+            successes_only: For LeRobot: leave out episodes that did not succeed.
+            state: For LeRobot: the keys of the observation that make up `observation.state`; all by default.
         """
         from raes_gym.results.exports.formats import export
 
-        return export(self, out, format, view=view, env=env, operation_id=operation_id, frames=frames)
+        for_lerobot = {"successes_only": successes_only or None, "state": state}
+        return export(
+            self, out, format, view=view, env=env, operation_id=operation_id, frames=frames, **for_lerobot
+        )
 
     def verify(
-        self, replay: bool = False, env: "Env | EnvName | None" = None, *, full: bool = False
+        self,
+        replay: bool = False,
+        env: "Env | EnvName | None" = None,
+        full: bool = False,
+        tolerance: float | None = None,
+        policy: Any = None,
+        signer: Location | None = None,
     ) -> "Verification":
-        """Check integrity and conformance and, if asked, replay. Damage is reported, never raised.
+        """Check integrity and conformance, and the other claims if asked. Damage is reported, never raised.
 
         Args:
-            env: For replay, where the run cannot rebuild it: the env as the recorder had it, or a function
-                that makes it.
+            env: For replay, where the run cannot rebuild it: the env as the recorder had it, a function
+                that makes it, or `module:Id`, which keeps the run's arguments and wrappers.
             full: Check the behavior history and surfaces of every episode, and not of a sample.
+            tolerance: For replay and the policy: numbers that are at most this far apart count as equal.
+            policy: Check that it chooses the stored actions. It is given as for `evaluate`.
+            signer: A public key's PEM file. Check that its owner signed the run as it stands.
         """
         from raes_gym.verification.claims import verify
 
-        # Afresh, as the claims are about what is on the disk now.
-        return verify(StoredRun(self.store), replay=replay, env=env, full=full)
+        run = StoredRun(self.store)  # afresh, as the claims are about what is on the disk now
+        return verify(
+            run, replay=replay, env=env, full=full, tolerance=tolerance, policy=policy, signer=signer
+        )
 
     def restore(self, index: int, env: "Env | EnvName | None" = None) -> Episode:
         """Episode `index` with the observations that `keep="actions"` left out, recovered by replay."""
@@ -95,7 +127,7 @@ class Run(StoredRun):
         return restore(self.episodes.locate(index)[0], self.episodes[index], env)
 
     def __repr__(self) -> str:
-        return f"<Run at {self.store}>"
+        return one_line(f"<Run at {self.store}>")
 
 
 def open_run(location: Location) -> Run:

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from raes_gym.cli.evaluation_verbs import _policy
 from raes_gym.cli.terminal import (
     AsJson,
     Normalise,
@@ -18,6 +19,10 @@ from raes_gym.cli.terminal import (
 )
 from raes_gym.core.errors import InputError
 
+Tolerance = Annotated[
+    float | None, typer.Option(metavar="X", help="Numbers that are at most this far apart count as equal.")
+]
+
 
 def verify(
     directory: RunPath,
@@ -28,12 +33,23 @@ def verify(
     full: Annotated[
         bool, typer.Option("--full", help="Check every history and surface, not a sample.")
     ] = False,
+    tolerance: Tolerance = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(help="Check that this policy chooses the stored actions. Named as for `run`."),
+    ] = None,
+    vecnormalize: Annotated[str | None, typer.Option(help="For an SB3 model, as for `run`.")] = None,
+    stochastic: Annotated[bool, typer.Option("--stochastic", help="For an SB3 model, as for `run`.")] = False,
+    signer: Annotated[
+        str | None, typer.Option(metavar="PUBLIC.pem", help="Check that this key signed the run.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a run's integrity and its conformance to RAES, and with --replay its physics."""
+    """Check a run's integrity and its conformance to RAES, and if asked its replay, policy and signature."""
     from raes_gym.api.run import open_run
 
-    result = open_run(directory).verify(replay, named_env(env), full=full)
+    chooser = _policy(policy, vecnormalize, stochastic)
+    result = open_run(directory).verify(replay, named_env(env), full, tolerance, chooser, signer)
     say_result(result, as_json)
     if result.digest and not as_json:
         say(f"digest       {result.digest}")
@@ -49,6 +65,7 @@ def show(
         str | None, typer.Option(metavar="FILE", help="Replay that episode into an .mp4, .webm or .gif.")
     ] = None,
     env: ReplayEnv = None,
+    tolerance: Tolerance = None,
     overwrite: Overwrite = False,
     normalise: Normalise = None,
     as_json: AsJson = False,
@@ -70,7 +87,7 @@ def show(
     else:
         say(describe_episode(chosen))
     if video is not None:
-        path = run.video(episode, video, named_env(env), overwrite=overwrite)
+        path = run.video(episode, video, named_env(env), overwrite=overwrite, tolerance=tolerance)
         say(f"Wrote {path}", error=as_json)
 
 
@@ -118,25 +135,41 @@ def report(
 
 def export(
     directory: RunPath,
-    format: Annotated[str, typer.Option(metavar="raes|minari|archetype", help="What to write.")],
+    format: Annotated[str, typer.Option(metavar="raes|minari|lerobot|archetype", help="What to write.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty directory.")],
     view: Annotated[
         str | None,
         typer.Option(
-            metavar="participant|simulator", help="Minari: 'simulator' adds what a scenario withheld."
+            metavar="participant|simulator", help="Minari, LeRobot: 'simulator' adds what is withheld."
         ),
     ] = None,
     env: ReplayEnv = None,
     operation_id: Annotated[str | None, typer.Option(help="Archetype: the id of the operation.")] = None,
     frames: Annotated[
-        int | None, typer.Option(metavar="PIXELS", help="Archetype: also render both cameras, at this size.")
+        int | None,
+        typer.Option(metavar="PIXELS", help="Archetype, LeRobot: render the cameras at this size."),
+    ] = None,
+    successes_only: Annotated[
+        bool, typer.Option("--successes-only", help="LeRobot: leave out episodes that did not succeed.")
+    ] = False,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="LeRobot: a key that is part of observation.state; all by default."),
     ] = None,
 ) -> None:
-    """Write a run as RAES's JSON, as a Minari dataset or as Archetype's hosted episodes."""
+    """Write a run as RAES's JSON, as a Minari or LeRobot dataset, or as Archetype's hosted episodes."""
     from raes_gym.api.run import open_run
 
     run = open_run(directory)
     choices: dict[str, Any] = {"format": format, "view": view}  # the library checks them
-    remarks = run.export(out, **choices, env=named_env(env), operation_id=operation_id, frames=frames)
+    remarks = run.export(
+        out,
+        **choices,
+        successes_only=successes_only,
+        state=state or None,
+        env=named_env(env),
+        operation_id=operation_id,
+        frames=frames,
+    )
     say("\n".join([f"Wrote {out}", *remarks]))
     raise typer.Exit(1 if run.unsealed else 0)

@@ -1,29 +1,24 @@
-"""The process that `video.draw_videos` starts. It reads its job from standard input, and logs each result."""
+"""What the process that draws videos does: it replays an episode, renders it and encodes the frames."""
 
-import dataclasses
-import gc
 import itertools
-import json
 import os
-import pickle
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import imageio_ffmpeg
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
-from PIL import Image
 
 from raes_gym.core.errors import Diverged, NoVideo, RaesGymError, describe
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
-from raes_gym.results.video import ENCODINGS, VideoRequest, VideoResult
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import Store
 from raes_gym.verification.replay import Replayer
 
 MODE = "rgb_array"
@@ -32,6 +27,38 @@ PREVIEW_RATE = 15
 PREVIEW_SECONDS = 2, 8  # shorter episodes are slowed down, and longer ones sped up
 PREVIEW_WIDTH = 480
 POSTER_SIDE = 360
+# Chroma is stored for pairs of pixels, so the sides must be even.
+_EVEN = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]
+# For each suffix: ffmpeg's codec, its pixel format, and further options.
+ENCODINGS = {
+    ".mp4": ("libx264", "yuv420p", ["-crf", "23", "-movflags", "+faststart", *_EVEN]),
+    ".webm": ("libvpx-vp9", "yuv420p", ["-crf", "32", "-b:v", "0", *_EVEN]),
+    ".gif": ("gif", "pal8", ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"]),
+}
+TOLERANCE = 1e-6  # no picture shows it, and drawing itself moves some envs in their last bits
+
+
+@dataclass(frozen=True)
+class VideoRequest:
+    """An episode to draw. With `most_bytes` it is a preview: short, small and quick to draw."""
+
+    episode: int
+    file: Path
+    most_bytes: int | None = None
+    tolerance: float = TOLERANCE
+
+    @property
+    def poster(self) -> Path:
+        """Where a preview's last frame goes."""
+        return self.file.with_suffix(".jpg")
+
+
+@dataclass(frozen=True)
+class VideoResult:
+    """Whether a video was drawn, and how fast it plays."""
+
+    failure: str | None = None
+    speed: float = 1  # seconds of the episode in a second of video
 
 
 def draw_video(part: Part, row: int, request: VideoRequest, env: EnvName | None) -> VideoResult:
@@ -39,7 +66,9 @@ def draw_video(part: Part, row: int, request: VideoRequest, env: EnvName | None)
     if episode.entry.reset_failed:
         raise NoVideo("Its reset failed, so there is nothing to draw.")
     # A factory need not take a render mode, so its env is told afterwards.
-    with Replayer(part, env, **({} if callable(env) else {"render_mode": MODE})) as replayer:
+    overrides = {} if callable(env) else {"render_mode": MODE}
+    with Replayer(part, env, request.tolerance, **overrides) as replayer:
+        replayer.enter_slot(episode.entry.slot)
         metadata = replayer.env.metadata
         if MODE not in metadata.get("render_modes", ()):
             raise NoVideo(f"{episode.task.env.name} has no render mode {MODE!r}.")
@@ -52,6 +81,8 @@ def draw_video(part: Part, row: int, request: VideoRequest, env: EnvName | None)
         frames = _frames(replayer, episode, stride, preview=bool(request.most_bytes))
         last = _encode(frames, request, steps / stride / video_seconds, video_seconds)
     if request.most_bytes:
+        from PIL import Image
+
         poster = Image.fromarray(last)
         poster.thumbnail((POSTER_SIDE, POSTER_SIDE))
         poster.save(request.poster, quality=70)
@@ -83,6 +114,8 @@ def _encode(
     frames: Iterator[NDArray[Any]], request: VideoRequest, rate: float, seconds: float
 ) -> NDArray[Any]:
     """Returns the last frame."""
+    import imageio_ffmpeg
+
     first = frame = next(frames)
     codec, pixel_format, options = ENCODINGS[request.file.suffix.lower()]
     if request.most_bytes:
@@ -106,25 +139,19 @@ def _encode(
     return frame
 
 
-def main(log: Path) -> None:
-    # From the parent process, and never from a run.
-    store, requests, places, env, specs = pickle.load(sys.stdin.buffer)
-    gym.registry.update(specs)
-    parts = {part.name: part for part in StoredRun(store).parts}
-    for request, (name, row) in zip(requests, places, strict=True):
-        # MuJoCo frees a closed env's shapes in whichever OpenGL context is current, so do it before the next.
-        gc.collect()
+class Studio:
+    """What the worker holds. Its arguments come from the calling process, and never from a run."""
+
+    def __init__(self, store: Store, env: EnvName | None, specs: Mapping[str, EnvSpec]) -> None:
+        gym.registry.update(specs)
+        self._parts, self._env = {part.name: part for part in StoredRun(store).parts}, env
+
+    def draw(self, part: str, row: int, request: VideoRequest) -> VideoResult:
         try:
-            result = draw_video(parts[name], row, request, env)
+            return draw_video(self._parts[part], row, request, self._env)
         except Diverged as error:
-            result = VideoResult(f"It would show another episode than was recorded: on replay, {error}")
+            return VideoResult(f"It would show another episode than was recorded: on replay, {error}")
         except RaesGymError as error:
-            result = VideoResult(str(error))
+            return VideoResult(str(error))
         except Exception as error:
-            result = VideoResult(f"Drawing raised {describe(error)}")
-        with log.open("a") as file:
-            print(json.dumps(dataclasses.asdict(result)), file=file)
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+            return VideoResult(f"Drawing raised {describe(error)}")

@@ -1,22 +1,26 @@
-"""`verify`: three claims about a run, reported apart."""
+"""`verify`: the claims about a run, reported apart."""
 
-from collections import Counter
+import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from raes_gym.core.errors import Diverged, NotReplayable, RaesGymError
+from raes_gym.core.errors import RaesGymError, StorageError
 from raes_gym.core.progress import progress
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.core.wording import counted, one_line
+from raes_gym.core.wording import counted, listed, one_line
 from raes_gym.envs.source import Env, EnvName
-from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.store import Location
 from raes_gym.verification.claim import MOST_PROBLEMS, Claim, Status, claim_of
-from raes_gym.verification.integrity import integrity_problems
-from raes_gym.verification.replay import Replayer
+from raes_gym.verification.divergence import checked_tolerance
+from raes_gym.verification.integrity import integrity_problems, recoveries, stray_files
+from raes_gym.verification.replay_claim import ReplayCheck
 
 __all__ = ["Claim", "Status", "Verification", "verify"]
+
+# What this process lacks, such as memory or descriptors, says nothing about the run.
+_OUR_LACK = (StorageError, MemoryError, OSError)
 
 
 @dataclass(frozen=True)
@@ -25,11 +29,16 @@ class Verification:
     conformance: Claim
     replay: Claim
     unsealed: tuple[str, ...]  # why the run is not complete, which is no damage
-    digest: str | None  # None if integrity failed
+    digest: str | None  # None unless integrity passed
+    policy: Claim | None = None  # None unless it was asked for
+    signature: Claim | None = None  # None unless it was asked for, or the run is signed
+    recoveries: tuple[str, ...] = ()  # of writers that `raes-gym seal` closed
+    stray_files: tuple[str, ...] = ()  # which are no part of the run
 
     @property
     def claims(self) -> dict[str, Claim]:
-        return {"integrity": self.integrity, "conformance": self.conformance, "replay": self.replay}
+        names = ("integrity", "conformance", "replay", "policy", "signature")
+        return {name: claim for name in names if (claim := getattr(self, name))}
 
     @property
     def ok(self) -> bool:
@@ -49,43 +58,78 @@ class Verification:
             lines.append(f"{name:<12} {claim.status:<12} {claim.reason}")
             lines += [f"  {problem}" for problem in claim.problems]
         lines += [f"unsealed     {reason}" for reason in self.unsealed[:MOST_PROBLEMS]]
+        lines += [f"recovered    {each}" for each in self.recoveries[:MOST_PROBLEMS]]
+        if self.stray_files:
+            lines.append(f"stray        no part of the run, and not checked: {listed(self.stray_files)}")
         return "\n".join(map(one_line, lines))
 
     __repr__ = __str__  # what a notebook shows
 
 
 def verify(
-    run: StoredRun, *, replay: bool = False, env: Env | EnvName | None = None, full: bool = False
+    run: StoredRun,
+    *,
+    replay: bool = False,
+    env: Env | EnvName | None = None,
+    full: bool = False,
+    tolerance: float | None = None,
+    policy: Any = None,
+    signer: Location | None = None,
 ) -> Verification:
-    replay = replay or env is not None
+    tolerance = None if tolerance is None else checked_tolerance(tolerance)
+    replay = replay or env is not None or (tolerance is not None and policy is None)
     with progress("Checking integrity"):
-        integrity = claim_of(integrity_problems(run), lambda: _integrity_reason(run))
+        integrity = _checked(lambda: claim_of(integrity_problems(run), lambda: _integrity_reason(run)))
     unasked = Claim(Status.NOT_CHECKED, "not asked for; add --replay, or replay=True", asked=False)
-    if integrity.status is Status.FAILED:
-        damaged = Claim(Status.NOT_CHECKED, "the run is damaged")
-        return Verification(integrity, damaged, damaged if replay else unasked, (), None)
+    if integrity.status is not Status.PASSED:
+        cause = "the run is damaged" if integrity.status is Status.FAILED else "the run could not be read"
+        left = Claim(Status.NOT_CHECKED, cause)
+        asked = [None if given is None else left for given in (policy, signer)]
+        return Verification(integrity, left, left if replay else unasked, (), None, asked[0], asked[1])
+    signature = _signature(run, signer)
     replayed = unasked
-    if replay:
-        with progress("Replaying", len(run.episodes)) as advance:
-            replayed = _replay(run, env, advance)
-    with progress("Checking conformance"):
-        conformance = _conformance(run, full)
-    return Verification(integrity, conformance, replayed, tuple(run.unsealed), run.digest)
+    with contextlib.ExitStack() as stack:
+        check = stack.enter_context(ReplayCheck(run, env, tolerance or 0.0)) if replay else None
+        with progress("Checking conformance", len(run.episodes)) as advance:
+            conformance = _checked(lambda: _conformance(run, full, advance))
+        if check:
+            with progress("Replaying", len(run.episodes)) as advance:
+                replayed = _checked(lambda: check.claim(advance))
+    chosen = None if policy is None else _checked(lambda: _policy(run, policy, tolerance))
+    notes = tuple(recoveries(run)), tuple(stray_files(run))
+    return Verification(
+        integrity, conformance, replayed, tuple(run.unsealed), run.digest, chosen, signature, *notes
+    )
+
+
+def _checked(claim: Callable[[], Claim]) -> Claim:
+    try:
+        return claim()
+    except _OUR_LACK as error:
+        lack = "This process ran out of memory." if isinstance(error, MemoryError) else str(error)
+        return Claim(Status.NOT_CHECKED, lack)
 
 
 def _integrity_reason(run: StoredRun) -> str:
-    sealed = "" if run.unsealed else f"; {counted(len(run.keys), 'file')} as sealed"
+    _ = run.digest  # read now, while a lack of memory can still be reported
+    files = len(run.keys) - len(stray_files(run))
+    sealed = "" if run.unsealed else f"; {counted(files, 'file')} as sealed"
     return f"digests hold for {counted(len(run.episodes), 'episode')}{sealed}"
 
 
-def _conformance(run: StoredRun, full: bool) -> Claim:
-    from raes_gym.verification.conformance import Coverage, conformance_problems  # loads raes
+def _conformance(run: StoredRun, full: bool, advance: Callable[[int], None]) -> Claim:
+    try:
+        from raes_gym.verification.conformance import Coverage, conformance_problems  # loads raes
+    except ImportError as error:  # which is how a library says that it found no memory to load into
+        return Claim(Status.NOT_CHECKED, f"raes cannot be loaded: {error}")
 
     coverage = Coverage()
 
     def problems() -> Iterator[str]:
         try:
-            yield from conformance_problems(run, coverage, full=full)
+            yield from conformance_problems(run, coverage, advance, full=full)
+        except _OUR_LACK:
+            raise
         except (RaesGymError, *MALFORMED) as error:  # intact files can still hold nonsense
             yield f"RAES records cannot be derived: {error}"
 
@@ -98,38 +142,21 @@ def _conformance(run: StoredRun, full: bool) -> Claim:
     )
 
 
-def _replay(run: StoredRun, env: Env | EnvName | None, advance: Callable[[int], None]) -> Claim:
-    done = Counter[str]()
-    skipped = Counter[str]()
+def _policy(run: StoredRun, policy: Any, tolerance: float | None) -> Claim:
+    from raes_gym.verification.policy import check_policy
 
-    def problems() -> Iterator[str]:
-        for part in run.parts:
-            try:
-                replayer = Replayer(part, env)
-            except NotReplayable as error:
-                skipped[str(error)] += part.episode_count
-                continue
-            with replayer:
-                for entry in part.entries():
-                    try:
-                        replayer.check(part.episode(entry))
-                        done.update(episode=1, step=entry.steps)
-                    except NotReplayable as error:
-                        skipped[str(error)] += 1
-                    except Diverged as error:
-                        yield str(error)
-                    advance(1)
+    with progress("Asking the policy", len(run.episodes)) as advance:
+        check = check_policy(run, policy, tolerance, advance)
+    if check.unchecked and not check.problems:
+        return Claim(Status.NOT_CHECKED, check.unchecked)
+    return claim_of(check.problems, lambda: check.reason)
 
-    claim = claim_of(
-        problems(),
-        lambda: f"{counted(done['episode'], 'episode')}, {counted(done['step'], 'step')}, bit for bit",
+
+def _signature(run: StoredRun, signer: Location | None) -> Claim | None:
+    if signer is None:
+        return None
+    from raes_gym.verification.signature import key_id, signature_problems
+
+    return _checked(
+        lambda: claim_of(signature_problems(run, signer), lambda: f"signed by the key {key_id(signer)}")
     )
-    if claim.status is Status.PASSED and skipped.total():
-        count = f"{skipped.total():,} of {counted(len(run.episodes), 'episode')}"
-        claim = Claim(Status.NOT_CHECKED, f"{count} cannot be replayed. {' '.join(skipped)}")
-    here = Provenance.here()
-    differences = {each for part in run.parts for each in part.header.provenance.differences(here)}
-    if differences:
-        note = "; replay is exact only on a matching platform, and the run's and this one differ in "
-        claim = replace(claim, reason=claim.reason + note + ", ".join(sorted(differences)))
-    return claim

@@ -1,32 +1,33 @@
 """Plays recorded actions through the machine again, and names the first step that differs."""
 
-import hashlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from raes_gym.core.argument_json import argument_from_json, generator_from_text
-from raes_gym.core.codec import REWARD, Rows
-from raes_gym.core.endings import Ending, Outcome
+from raes_gym.core.codec import Rows
+from raes_gym.core.endings import Ending
 from raes_gym.core.errors import ActionRefused, Diverged, NotReplayable, describe
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.envs.rebuild import rebuild
-from raes_gym.envs.source import EnvName, EnvSource
-from raes_gym.episodes.digest import raw_bytes
+from raes_gym.envs.rebuild import BATCHED, Rebuilder
+from raes_gym.envs.source import EnvName
 from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recorder import Log
-from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.episodes.task import ACTIONS, Task
 from raes_gym.runs.part import Part
-from raes_gym.stepping.machine import INTERRUPTED, UNSTABLE
+from raes_gym.stepping.machine import INTERRUPTED
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.single_slot import SingleSlot
-from raes_gym.wrappers.env_wrapper import RaesWrapper
+from raes_gym.verification.bulk import recovered_episodes
+from raes_gym.verification.divergence import PASSING_FAULT, RowCheck, excuse_for
+
+_NO_SEEDS = "The env beneath the recorder hides its seeds."
 
 
 class Replayer:
@@ -36,134 +37,199 @@ class Replayer:
     the run, with `overrides` (such as `render_mode`). `self.env` is the env of the episode being played.
     """
 
-    def __init__(self, part: Part, env: Env | EnvName | None = None, **overrides: Any) -> None:
-        if part.header.keep == "digests":
-            raise NotReplayable("The run has keep='digests', so it holds no actions.")
-        first = next(part.entries(), None)
-        if first and first.seed is None and first.generator is None:
-            raise NotReplayable("The env beneath the recorder hides its seeds.")
-        self._part = part
-        self._task = part.header.task
-        self._borrowed = isinstance(env, gym.Env)
-        self._make: Callable[[], Env]
-        if isinstance(env, gym.Env):
-            self._make = lambda: env
-        else:
-            self._make = (
-                EnvSource.of(env, overrides).env if env else lambda: rebuild(self._task.env, **overrides)
-            )
-        # A shard's envs were new, so new ones also repeat whatever state the recipe does not know of.
-        is_plain_shard = part.shard is not None and part.header.provenance.engine == PlainSimulator.engine
-        self._has_env_per_slot = self._task.env.keeps_state or is_plain_shard
+    def __init__(
+        self, part: Part, env: Env | EnvName | None = None, tolerance: float = 0.0, **overrides: Any
+    ) -> None:
+        require_replayable(part)
+        self.rebuilder = Rebuilder(env, overrides, part.header.provenance.engine)
+        self._part, self._task, self._tolerance = part, part.header.task, tolerance
+        # The batched engine has no env for each slot that could remember anything.
+        self._shares_env = self.rebuilder.is_borrowed or part.header.provenance.engine == BATCHED
         self._machines: dict[int, SingleSlot] = {}
+        self._recovered = recovered_episodes(part)
+        self._playing: int | None = None
         self._generators: dict[int, Any] = {}  # as each slot's last replayed episode left it
-        self.env = self._machine_of(0).env
 
     def __enter__(self) -> "Replayer":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if not self._borrowed:
-            for machine in self._machines.values():
-                machine.env.close()
+        self._close_envs()
+
+    @property
+    def env(self) -> Env:
+        if self._playing is None:
+            self._playing = next((entry.slot for entry in self._part.entries()), 0)
+        return self._machine_of(self._playing).env
+
+    def enter_slot(self, slot: int) -> None:
+        """Make the slot's env, or raise `NotReplayable`."""
+        self._machine_of(slot)
+        self._playing = slot
+
+    def leave_slot(self) -> None:
+        """Nothing more is played in the slots so far, so their envs may go."""
+        if not self._shares_env:
+            self._close_envs()
 
     def play_alone(self, episode: Episode, observed: list[Rows] | None = None) -> Iterator[None]:
-        """`play`, after those earlier episodes of its slot that it depends on."""
-        entry, earlier = episode.entry, list[Entry]()
-        if entry.generator == CONTINUED or self._task.env.keeps_state:
-            for other in self._part.entries():
-                if other.slot == entry.slot and other.episode < entry.episode:
-                    stands_alone = other.generator != CONTINUED and not self._task.env.keeps_state
-                    earlier = [other] if stands_alone else [*earlier, other]
-        for other in earlier:
-            self.check(self._part.episode(other))
+        """`play`, after the earlier episodes of its slot if a trial run shows that it depends on them."""
+        entry = episode.entry
+        earlier = [each for each in self._part.entries() if each.slot == entry.slot]
+        earlier = [each for each in earlier if each.episode < entry.episode]
+        is_alone = entry.generator != CONTINUED and not self._task.recipe_of(entry.slot).keeps_state
+        if earlier and is_alone:
+            is_alone = self.attempt(episode).first is None
+            self._close_envs()
+        if not is_alone:
+            self.catch_up(earlier)
         return self.play(episode, observed)
 
-    def check(self, episode: Episode) -> None:
-        _exhaust(self.play(episode))
+    def catch_up(self, entries: list[Entry]) -> None:
+        """Bring an env to where these episodes left it, as far as they can be played."""
+        for entry in entries:
+            try:
+                self.attempt(self._part.episode(entry))
+            except NotReplayable:
+                continue
+
+    def attempt(self, episode: Episode) -> RowCheck:
+        """Play a whole episode, and return how it compares."""
+        check = self._new_check(episode, None)
+        deque(self._rows(episode, check), maxlen=0)
+        return check
 
     def play(self, episode: Episode, observed: list[Rows] | None = None) -> Iterator[None]:
         """`replay` on the env of the episode's slot, from where that stood."""
+        check = self._new_check(episode, observed)
+        yield from self._rows(episode, check)
+        if check.first and (excuse := self.excuse(episode.entry)):
+            raise NotReplayable(excuse)
+        # Under a tolerance, observations of which the run has only a digest cannot be held against it.
+        if check.first and not (check.first.excuse and check.first.step is None):
+            raise Diverged(episode.episode_id, check.first.step, check.first.what)
+
+    def excuse(self, entry: Entry) -> str | None:
+        """Why the env that played this episode may have been another than the one here."""
+        if entry.changed:
+            return f"They differ after {entry.changed}, which replay does not repeat."
+        return self.rebuilder.doubt
+
+    def _new_check(self, episode: Episode, observed: list[Rows] | None) -> RowCheck:
+        has_observations, is_recovered = (
+            self._part.header.keep == "all",
+            episode.entry.episode in self._recovered,
+        )
+        return RowCheck(episode, has_observations, self._tolerance, observed, is_recovered=is_recovered)
+
+    def _rows(self, episode: Episode, check: RowCheck) -> Iterator[None]:
         entry = episode.entry
-        machine = self._machine_of(entry.slot if self._has_env_per_slot else 0)
-        self.env = env = machine.env
+        if entry.seed is None and entry.generator is None:
+            raise NotReplayable(_NO_SEEDS)
+        self._playing = entry.slot
+        machine = self._machine_of(entry.slot)
+        env: Any = machine.env.unwrapped
         left = self._generators.pop(entry.slot, None)
         if entry.generator == CONTINUED:
             if left is None:
                 raise NotReplayable("They continue the random stream of one that did not replay.")
-            env.unwrapped.np_random = left
+            env.np_random = left
         elif episode.seed is None:
             try:
-                env.unwrapped.np_random = generator_from_text(entry.generator or "")
+                generator = generator_from_text(entry.generator or "")
             except MALFORMED:
-                raise Diverged(
-                    episode.episode_id, 0, "it has neither a seed nor a usable generator state"
-                ) from None
-        try:
-            yield from replay(machine, episode, self._part.header.keep == "all", observed)
-        except Diverged:
-            if entry.changed:
-                raise NotReplayable(
-                    f"They differ after {entry.changed}, which replay does not repeat."
-                ) from None
-            raise
-        self._generators[entry.slot] = env.unwrapped.np_random
+                return check.differ(0, "it has neither a seed nor a usable generator state")
+            if self._shares_env or not set_generator(env.np_random, generator):
+                env.np_random = generator
+        # A wrapper that was left out may have been the one that took another library's arrays.
+        actions = episode.values(ACTIONS) if self.rebuilder.left_out else episode.sent_actions()
+        yield from _play(machine, episode, actions, check)
+        if check.first is None:
+            self._generators[entry.slot] = env.np_random
 
     def _machine_of(self, slot: int) -> SingleSlot:
-        if slot not in self._machines:
-            env = self._make()
-            self._machines[slot] = replay_machine(
-                self._task, env.env if isinstance(env, RaesWrapper) else env
-            )
-        return self._machines[slot]
+        place = 0 if self._shares_env else slot
+        if place not in self._machines:
+            self._machines[place] = replay_machine(self._task, self.rebuilder.env(self._task, slot))
+        return self._machines[place]
+
+    def _close_envs(self) -> None:
+        while self._machines and not self.rebuilder.is_borrowed:
+            self._machines.popitem()[1].env.close()
+
+
+def require_replayable(part: Part) -> None:
+    if part.header.keep == "digests":
+        raise NotReplayable("The run has keep='digests', so it holds no actions.")
+    for batch in itertools.islice(part.episode_batches(), 1):
+        if batch["seed"].null_count == batch["generator"].null_count == len(batch) > 0:
+            raise NotReplayable(_NO_SEEDS)
+
+
+def set_generator(own: Any, wanted: Any) -> bool:
+    """Give an env's generator the state of another, as the env may have handed it to its parts."""
+    if isinstance(own, np.random.RandomState) and isinstance(wanted, np.random.RandomState):
+        own.set_state(wanted.get_state(legacy=False))
+    elif type(getattr(own, "bit_generator", None)) is type(getattr(wanted, "bit_generator", "")):
+        own.bit_generator.state = wanted.bit_generator.state
+    else:
+        return False
+    return True
 
 
 def replay_machine(task: Task, env: Env) -> SingleSlot:
     return SingleSlot(task, PlainSimulator([env]), Log, transparent=True)
 
 
-def replay(
-    machine: SingleSlot, episode: Episode, has_observations: bool = True, observed: list[Rows] | None = None
-) -> Iterator[None]:
-    """Yields at each row of an episode, while the env is there. Raises `Diverged` or `NotReplayable`.
+def replay(machine: SingleSlot, episode: Episode) -> Iterator[None]:
+    """Yields at each row of an episode, while the env is there. Raises `Diverged` or `NotReplayable`."""
+    check = RowCheck(episode)
+    yield from _play(machine, episode, episode.sent_actions(), check)
+    if check.first:
+        raise Diverged(episode.episode_id, check.first.step, check.first.what)
 
-    The observations that the replay gives are added to `observed`.
-    """
+
+def _play(machine: SingleSlot, episode: Episode, actions: Iterator[Any], check: RowCheck) -> Iterator[None]:
+    """It goes on after a difference, so that two replays can be held against each other."""
     entry, due = episode.entry, episode.outcome
     if entry.options == UNSTORABLE:
         raise NotReplayable("The options given to reset() could not be stored.")
-    # A limit of the caller's own, such as an evaluation's max_steps.
+    # Conformance checks that this is the request's max_steps.
     machine.max_steps = entry.steps if due.ending is Ending.TRUNCATED and not due.truncated else math.inf
     machine.abort(machine.all, INTERRUPTED)
     machine.prepare_reset()
     log = machine.episodes.log
     assert log
     del log.rows[:], log.endings[:], log.notes[:]
-    comparison = _Comparison(episode, has_observations, observed)
     try:
-        options = argument_from_json(json.loads(entry.options or "null"))
+        options = argument_from_json(json.loads(entry.options)) if entry.options else None
         machine.reset_env(episode.seed, options, entry.trial if entry.reset_failed else None)
     except Exception as error:
-        raise Diverged(episode.episode_id, 0, f"the env raised {describe(error)}") from error
+        return check.differ(0, f"the env raised {describe(error)}", excuse_for(describe(error)))
     if entry.reset_failed and not log.endings:
-        raise Diverged(episode.episode_id, 0, "the recorded fault did not happen")
+        return check.differ(0, "the recorded fault did not happen", PASSING_FAULT)
     yield
-    for step, action in enumerate(_sendable(episode.sent_actions()), start=1):
+    refusal = None
+    for step, action in enumerate(_sendable(actions), start=1):
         if log.endings:
             break
         try:
             machine.step_env(action)
         except ActionRefused as error:
-            raise Diverged(episode.episode_id, step, str(error).rstrip(".")) from None
-        except Exception:  # the machine has ended the episode, and the comparison will say so
+            refusal = step, str(error).rstrip(".")
+            break
+        except Exception:  # the machine has ended the episode, and the check will say so
             break
         if log.rows:
-            comparison.take_rows(log)
+            check.take_rows(log)
         if step <= entry.steps:
             yield
     machine.abort(machine.all, INTERRUPTED)
-    comparison.take_rows(log)
-    comparison.take_ending(log.endings[0][1], machine.steps)
+    check.take_rows(log)
+    if refusal:
+        check.differ(*refusal)
+    _, outcome, *_, (_, any_success, *_) = log.endings[0]
+    check.take_ending(outcome, machine.steps, any_success)
 
 
 def _sendable(actions: Iterator[Any]) -> Iterator[Any]:
@@ -175,95 +241,14 @@ def _sendable(actions: Iterator[Any]) -> Iterator[Any]:
         ) from None
 
 
-class _Comparison:
-    """Takes what the machine logs, in place of a recorder, and holds it against the stored episode."""
-
-    def __init__(self, episode: Episode, has_observations: bool, observed: list[Rows] | None) -> None:
-        self._episode, self._observed = episode, observed
-        self._observation_row, self._action_row = (
-            episode.task.codecs[x].row for x in (OBSERVATIONS, ACTIONS)
-        )
-        self._observations = _StoredRows(
-            itertools.islice(episode.pieces(OBSERVATIONS), None if has_observations else 1)
-        )
-        self._actions = _StoredRows(episode.pieces(ACTIONS))
-        self._hasher = hashlib.sha256()
-        self._next_step = 0
-
-    def take_rows(self, log: Log) -> None:
-        for keys, observed, acted, _, texts in log.rows:
-            self._compare(observed, acted)
-            self._next_step += (count := len(keys) // 8)
-            self._hasher.update(observed)
-            if self._observed is not None:
-                self._observed.append(Rows(np.ndarray(count, self._observation_row, observed), texts))
-        log.rows.clear()
-
-    def take_ending(self, found: Outcome, steps: int) -> None:
-        entry, due = self._episode.entry, self._episode.outcome
-        is_repeatable = due.by_step or due.unapplied_action is not None or entry.reset_failed
-        wanted = due if is_repeatable else INTERRUPTED
-        if found.ending is Ending.SIMULATOR_FAULT and (
-            wanted.ending is not found.ending or steps < entry.steps
-        ):
-            problem = found.detail if found.detail == UNSTABLE else f"the env raised {found.detail}"
-            raise self._diverged(steps + (found.unapplied_action is not None), str(problem).rstrip("."))
-        if wanted.ending is Ending.SIMULATOR_FAULT and found.ending is not wanted.ending:
-            raise self._diverged(entry.steps + (not entry.reset_failed), "the recorded fault did not happen")
-        wanted = wanted if steps >= entry.steps else INTERRUPTED
-        flags, due_flags = ((each.terminated, each.truncated, each.success) for each in (found, wanted))
-        if flags != due_flags:
-            raise self._diverged(steps, f"terminated, truncated and success are {flags}, not {due_flags}")
-        if (found.ending, found.budget, steps) != (wanted.ending, wanted.budget, entry.steps):
-            raise self._diverged(steps, f"it ends there as {found.ending}, and not as {due.ending}")
-        if self._hasher.digest() != entry.observations_digest:
-            raise self._diverged(None, "an observation is another; the run kept only their digest")
-
-    def _compare(self, observed: bytes, acted: bytes) -> None:
-        stored, stored_actions = self._observations.read(len(observed)), self._actions.read(len(acted))
-        if observed.startswith(stored) and acted.startswith(stored_actions):
-            return
-        width, count = self._observation_row.itemsize, len(stored_actions) // self._action_row.itemsize
-        rewards, paid = (
-            np.frombuffer(x, self._action_row, count)[REWARD].tolist() for x in (acted, stored_actions)
-        )
-        for row in range(max(count, 1)):
-            span = slice(row * width, (row + 1) * width)
-            if not observed[span].startswith(stored[span]):
-                raise self._diverged(self._next_step + row, "the observation is another")
-            if count and rewards[row] != paid[row] and repr(rewards[row]) != repr(paid[row]):
-                what = f"the reward is {rewards[row]!r}, and {paid[row]!r} was recorded"
-                raise self._diverged(self._next_step + row, what)
-
-    def _diverged(self, step: int | None, what: str) -> Diverged:
-        return Diverged(self._episode.episode_id, step, what)
-
-
-class _StoredRows:
-    """Reads a track as a file, which ends where the run kept no more."""
-
-    def __init__(self, pieces: Iterable[Rows]) -> None:
-        self._pieces = iter(pieces)
-        self._rest = memoryview(b"")
-
-    def read(self, size: int) -> bytes:
-        found = []
-        while size:
-            if not self._rest:
-                if (piece := next(self._pieces, None)) is None:
-                    break
-                self._rest = memoryview(raw_bytes(piece.packed))
-            found.append(self._rest[:size])
-            self._rest, size = self._rest[size:], size - len(found[-1])
-        return b"".join(found)
-
-
 def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> Episode:
     """The episode with all its observations, from a replay that matches its digest."""
     if part.header.keep == "all":
         return episode
+    observed: list[Rows] = []
     with Replayer(part, env) as replayer:
-        return _restored(episode, replayer.play_alone)
+        deque(replayer.play_alone(episode, observed), maxlen=0)
+    return episode.with_observations(observed)
 
 
 def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episode]:
@@ -273,15 +258,7 @@ def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episod
         yield from episodes
         return
     with Replayer(part, env) as replayer:
-        yield from (_restored(episode, replayer.play) for episode in episodes)
-
-
-def _restored(episode: Episode, play: Callable[[Episode, list[Rows]], Iterator[None]]) -> Episode:
-    observed: list[Rows] = []
-    _exhaust(play(episode, observed))
-    return episode.with_observations(observed)
-
-
-def _exhaust(rows: Iterator[None]) -> None:
-    for _ in rows:
-        pass
+        for episode in episodes:
+            observed: list[Rows] = []
+            deque(replayer.play(episode, observed), maxlen=0)
+            yield episode.with_observations(observed)

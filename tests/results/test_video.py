@@ -10,6 +10,7 @@ import pytest
 from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv
 
 import raes_gym
+from raes_gym.core import opengl
 from raes_gym.core.errors import InputError
 from raes_gym.results import video
 from tests.results.support import PAYS, Pays, recorded
@@ -55,7 +56,7 @@ class Aborting(Pays):
 
 @pytest.mark.parametrize(
     ("env", "reason"),
-    [(lambda: Pays(length=3), "would show another episode"), (lambda: Aborting(2), "status -6")],
+    [(lambda: Pays(length=3), "would show another episode"), (lambda: Aborting(2), "signal 6")],
 )
 def test_a_replay_that_differs_or_aborts_gives_a_reason_and_no_file(env, reason):
     with pytest.raises(video.NoVideo, match=reason):
@@ -96,7 +97,7 @@ def test_later_videos_of_one_process_still_show_the_robot(monkeypatch):
 
 
 def test_where_mujoco_cannot_draw_it_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(video, "_PROBE", "import os; os._exit(134)")
+    monkeypatch.setattr(opengl, "_PROBE", "import os; os._exit(134)")
     monkeypatch.setattr(video, "opengl_backend", video.opengl_backend.__wrapped__)
     with pytest.raises(video.NoVideo, match="apt-get install libosmesa6"):
         raes_gym.evaluate("InvertedPendulum-v5", "random", 1).video(0, "film.mp4")

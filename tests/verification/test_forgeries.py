@@ -6,6 +6,7 @@ import pytest
 import raes_gym
 from raes_gym.episodes.digest import episode_digest
 from raes_gym.episodes.entry import Entry
+from raes_gym.stepping.machine import UNSTABLE
 from tests.contract.counters import Counter, Script, stage
 from tests.contract.rows import GO, HARD
 from tests.verification.test_verify import WRITER, forge
@@ -118,13 +119,19 @@ def test_a_failure_passed_off_as_a_success():
     ]
 
 
-def test_a_fault_that_does_not_happen_again():
+def test_an_exception_that_does_not_come_again_is_named_and_proves_nothing():
     stage.set(Script(raises=(2, ZeroDivisionError)))
     raes_gym.evaluate(ENV, lambda _: GO, 1, out="run", workers=1)
     stage.set(Script())
-    assert problems("replay", replay=True)[0].endswith(
-        "differs at step 2: the recorded fault did not happen."
-    )
+    verification = raes_gym.open_run("run").verify(replay=True)
+    assert (verification.ok, verification.replay.status) == (False, "not checked")
+    assert verification.replay.problems[0].endswith("differs at step 2: the recorded fault did not happen.")
+
+
+def test_an_instability_that_does_not_come_again():
+    record(Script(), [GO, GO])
+    restate(ending="simulator_fault", unapplied_action=str(GO.tolist()), detail=UNSTABLE)
+    assert problems("replay", replay=True)[0].endswith("at step 3: the recorded fault did not happen.")
 
 
 def test_other_observations_where_the_run_kept_only_their_digest():

@@ -50,7 +50,7 @@ def forge(table=None, change=None, header=None):
 
 
 def files():
-    return sorted(path for path in Path("run").rglob("*") if path.is_file())
+    return sorted(path for path in Path("run").rglob("*") if path.is_file() and not path.name.startswith("."))
 
 
 def test_any_changed_byte_fails_with_its_file_named(recorded):
@@ -79,13 +79,13 @@ def test_any_removed_or_truncated_file_fails_with_its_name(recorded):
         path.write_bytes(content)
 
 
-def test_an_extra_file_fails_and_one_that_a_file_manager_left_does_not(recorded):
+def test_stray_files_are_named_and_block_nothing(recorded):
     Path("run/.DS_Store").touch()
-    assert open_run("run").verify().ok
-    (WRITER / "more.arrows").touch()
-    assert open_run("run").verify().integrity.problems == (
-        "writers/0000/more.arrows is no part of this run.",
-    )
+    (WRITER / "more\n.arrows").touch()
+    verification = open_run("run").verify(replay=True)
+    assert verification.ok
+    assert verification.stray_files == ("writers/0000/more\n.arrows",)
+    assert str(verification).splitlines()[-1].startswith("stray        no part of the run")
 
 
 def test_a_lost_writer_shows_as_a_gap_or_else_against_the_kept_digest():
@@ -162,9 +162,10 @@ class Stronger(gym.Wrapper):
 def test_changed_dynamics_pass_integrity_and_fail_replay_at_their_step(recorded):
     verification = open_run("run").verify(env=Stronger(gym.make("CartPole-v1")))
     assert [claim.status for claim in verification.claims.values()] == ["passed", "passed", "failed"]
-    assert (
-        verification.replay.problems[0] == "episode w0-l0-e0 differs at step 5: the observation is another."
+    assert verification.replay.problems[0].startswith(
+        "episode w0-l0-e0 differs at step 5: the observation is another: observation[3] is "
     )
+    assert verification.replay.problems[0].endswith("a difference of 0.029.")
 
 
 def test_another_reward_or_ending_fails_replay_at_its_step():
