@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from raes_gym.api.evaluate import evaluate
     from raes_gym.api.report import report
     from raes_gym.api.run import Run, open_run
+    from raes_gym.api.seal import seal
     from raes_gym.api.serve import serve
+    from raes_gym.api.sign import sign
     from raes_gym.api.write_scenario import write_scenario
     from raes_gym.envs.arm.experts import expert_for
     from raes_gym.envs.backend_env import BackendEnv
@@ -62,6 +64,8 @@ _HOMES = {
     "make_vec": "envs.make",
     "open_run": "api.run",
     "report": "api.report",
+    "seal": "api.seal",
+    "sign": "api.sign",
     "serve": "api.serve",
     "write_scenario": "api.write_scenario",
 }
@@ -101,7 +105,9 @@ __all__ = [
     "make_vec",
     "open_run",
     "report",
+    "seal",
     "serve",
+    "sign",
     "write_scenario",
 ]
 

@@ -9,6 +9,8 @@ from raes_gym.cli.check_verb import check
 from raes_gym.cli.evaluation_verbs import run, serve
 from raes_gym.cli.result_verbs import compare, export, report, show, verify
 from raes_gym.cli.scenario_verb import scenario
+from raes_gym.cli.seal_verb import seal
+from raes_gym.cli.sign_verb import sign
 from raes_gym.cli.terminal import say
 from raes_gym.core.errors import DamagedRun, Diverged, RaesGymError
 
@@ -37,7 +39,7 @@ def _options(
 
 
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (run, verify, show, compare, report, export, scenario, serve, check):
+for verb in (run, verify, show, compare, report, export, scenario, serve, check, seal, sign):
     app.command(short_help=verb.__doc__)(verb)
 
 

@@ -29,38 +29,33 @@ class TrackHasher:
     """The running hash, row count and reward sum of each unfinished episode in one track."""
 
     def __init__(self) -> None:
-        self.unfinished: dict[int, list[Any]] = {}
+        self.unfinished: dict[int, tuple[Any, int, float]] = {}
 
     def add(self, block: Block) -> NDArray[np.int64]:
         """Count a block in, and return the position of each row in its episode."""
         episodes, packed, _ = block
-        starts = np.flatnonzero(np.diff(episodes, prepend=-1))
-        counts = np.diff(starts, append=len(episodes))
-        data, width = memoryview(raw_bytes(packed)), packed.itemsize
-        unfinished, states, earlier = self.unfinished, [], []
-        for episode, start, count in zip(
-            episodes[starts].tolist(), starts.tolist(), counts.tolist(), strict=True
-        ):
-            rows = data[start * width : (start + count) * width]
-            state = unfinished.get(episode)
-            if state is None:
-                unfinished[episode] = state = [hashlib.sha256(rows), count, 0.0]
-            else:
-                state[0].update(rows)
-                state[1] += count
-            states.append(state)
-            earlier.append(state[1] - count)
+        if not len(episodes):
+            return episodes
+        bounds = np.concatenate(([0], (episodes[1:] != episodes[:-1]).nonzero()[0] + 1, [len(episodes)]))
+        starts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
+        numbers = episodes[starts].tolist()
+        earlier, rows_before, totals = zip(*map(self.unfinished.get, numbers, repeat(_UNBEGUN)), strict=True)
+        data, offsets = raw_bytes(packed), (bounds * packed.itemsize).tolist()
+        hashers = [hasher or _EMPTY.copy() for hasher in earlier]
+        for hasher, start, stop in zip(hashers, offsets, offsets[1:], strict=False):
+            hasher.update(data[start:stop])
         if REWARD in (packed.dtype.names or ()):
             # `bincount` adds in order, as `total += reward` does, so the sum is the same in any blocks.
-            own = np.arange(len(states))
-            weights = np.concatenate([[state[2] for state in states], packed[REWARD]])
-            totals = np.bincount(np.concatenate([own, own.repeat(counts)]), weights)
-            for state, total in zip(states, totals.tolist(), strict=True):
-                state[2] = total
-        return np.arange(len(episodes)) - (starts - np.array(earlier, np.int64)).repeat(counts)
+            own = np.arange(len(numbers))
+            weights = np.concatenate([totals, packed[REWARD]])
+            totals = np.bincount(np.concatenate([own, own.repeat(counts)]), weights).tolist()
+        before = np.array(rows_before, np.int64)
+        states = zip(hashers, (before + counts).tolist(), totals, strict=True)
+        self.unfinished.update(zip(numbers, states, strict=True))
+        return np.arange(len(episodes)) - (starts - before).repeat(counts)
 
     def rows(self, episode: int) -> int:
-        return int(self.unfinished[episode][1]) if episode in self.unfinished else 0
+        return self.unfinished.get(episode, _UNBEGUN)[1]
 
     def finish(self, episode: int) -> tuple[bytes, int, float]:
         """The digest, row count and reward sum of an episode, which is then forgotten."""
@@ -73,7 +68,8 @@ class TrackHasher:
         return [hasher.digest() for hasher in hashers], counts, totals
 
 
-_NO_ROWS: list[Any] = [hashlib.sha256(), 0, 0.0]
+_EMPTY = hashlib.sha256()  # copying it is quicker than making one
+_NO_ROWS, _UNBEGUN = (_EMPTY, 0, 0.0), (None, 0, 0.0)
 
 
 def raw_bytes(packed: NDArray[Any]) -> Any:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from raes_gym.core.codec import Rows
+from raes_gym.core.endings import LINEAGE_LENGTH
 from raes_gym.core.facts import EpisodeFacts, Lineage, Turn
 from raes_gym.episodes.entry import Entry, Note
 from raes_gym.episodes.episode import Episode, RowSource, turns_of
-from raes_gym.episodes.recorder import Flushed
+from raes_gym.episodes.recorder import EntryValues, Flushed
 from raes_gym.episodes.task import Task
 
 # An episode that is being recorded and outgrows this is read back from the disk.
@@ -39,10 +40,12 @@ class RecentEpisodes:
         self._lineage: list[Entry] = []
         self._held: dict[int, _Held | None] = {}  # None once spilled
 
-    def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
+    def write(
+        self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[EntryValues]
+    ) -> None:
         if self._closed:  # the env was reset after close(), and a new recorder counts from zero
             self._lineage, self._held, self._closed = [], {}, False
-        for entry in entries:
+        for entry in map(Entry._make, entries[-LINEAGE_LENGTH:]):
             self._lineage = [*self._lineage, entry] if entry.sequence_number else [entry]
         self._held = {
             number: self._held.get(number, _Held({track: [] for track in self._task.codecs}))

@@ -9,7 +9,6 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -22,7 +21,7 @@ from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
-from raes_gym.episodes.entry import ORIGIN, Entry, Note, origin_columns
+from raes_gym.episodes.entry import ORIGIN, Note
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 BLOCK_BYTES = 2**21
@@ -30,13 +29,15 @@ FLUSH_SECONDS = 0.5
 _BYTES_PER_SLOT = 2**19  # a flush holds several copies of a block, so few slots get smaller ones
 _ROWS_PER_BLOCK = 1024  # unless rows are wide: a flush costs a millisecond, however few it has
 
-# These are plain tuples, as one is made at every step or for every episode.
+# One of these is made at every step or for every episode. Plain tuples of numbers and texts are quick to
+# make, and Python's garbage collector stops looking at them.
 # The episode of each row as int64; then its packed observations, actions (none for row zero) and infos.
 LoggedRows: TypeAlias = tuple[bytes, bytes, bytes, bytes, Texts]
-# How an episode began: its number, slot, trial, options as text, seed and `GeneratorState`.
-Origin: TypeAlias = tuple[int, int, int | None, str | None, int | None, Any]
+# How an episode began: its number, slot, trial, options, seed and generator, as in its `Entry`.
+Origin: TypeAlias = tuple[int, int, int | None, str | None, int | None, str | None]
 # Its origin, outcome, budget use, wall time, action `Form`, and the columns of its entry from `changed` on.
 LoggedEnding: TypeAlias = tuple[Origin, Outcome, Mapping[str, float] | None, float, Any, tuple[Any, ...]]
+EntryValues: TypeAlias = tuple[Any, ...]  # the fields of an `Entry`
 
 
 class Flushed(NamedTuple):
@@ -46,7 +47,9 @@ class Flushed(NamedTuple):
 
 
 class Sink(Protocol):
-    def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
+    def write(
+        self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[EntryValues]
+    ) -> None:
         """Take the rows and notes since the last call, and the episodes that they complete."""
 
     def close(self) -> None:
@@ -171,7 +174,7 @@ class Recorder(Log):
         while not self.closed and self._failure is None:
             with contextlib.suppress(queue.Empty):
                 self._closing.get(timeout=FLUSH_SECONDS / 4)
-            if self.endings and time.monotonic() - self._flushed_at > FLUSH_SECONDS:
+            if (self.endings or self.rows) and time.monotonic() - self._flushed_at > FLUSH_SECONDS:
                 self._flush_at = 0  # a busy caller now waits, or each hash would wait 5 ms for the GIL
                 self._flush()
 
@@ -216,7 +219,7 @@ class Recorder(Log):
         except BaseException as error:  # what was drained is lost, so nothing after it may be written
             self._failure, self._flush_at = error, 0
 
-    def _entries(self, endings: list[LoggedEnding]) -> list[Entry]:
+    def _entries(self, endings: list[LoggedEnding]) -> list[EntryValues]:
         """Column by column, as this is most of what a short episode costs."""
         if not endings:
             return []
@@ -225,6 +228,7 @@ class Recorder(Log):
         (observed, _, _), (acted, steps, totals), *_ = (
             hasher.finish_all(episodes) for hasher in self._hashers.values()
         )
+        names, *how_ended = zip(*outcomes, strict=True)
         places = []
         for slot, trial in zip(slots, trials, strict=True):
             places.append(self.place(slot, trial))
@@ -235,8 +239,10 @@ class Recorder(Log):
             *zip(*places, strict=True),
             trials,
             options,
-            *zip(*map(origin_columns, seeds, generators), strict=True),
-            *zip(*outcomes, strict=True),
+            seeds,
+            generators,
+            map(str, names),
+            *how_ended,
             [canonical_json(used) if used else None for used in uses],
             times,
             steps,
@@ -247,14 +253,14 @@ class Recorder(Log):
             map(form_to_text, forms),
             *zip(*remarks, strict=True),
         )
-        return list(map(tuple.__new__, repeat(Entry), zip(*columns, strict=True)))
+        return list(zip(*columns, strict=True))
 
-    def _origin_notes(self, opened: list[Origin], entries: list[Entry]) -> list[Note]:
+    def _origin_notes(self, opened: list[Origin], entries: list[EntryValues]) -> list[Note]:
         """What `seal` needs to end the episodes that a kill would cut. Of two notes, the later one holds."""
         unended, forms, notes = self._unended, list(self.forms), []
         unended.update((origin[0], origin) for origin in opened)
         for entry in entries:
-            unended.pop(entry.episode, None)
+            unended.pop(entry[0], None)
         first_due = opened[0][0] if opened else math.inf
         if forms != self._noted_forms:
             self._noted_forms, first_due = forms, 0
@@ -263,7 +269,7 @@ class Recorder(Log):
             earlier[slot] = later = earlier.get(slot, -1) + 1
             if episode >= first_due:
                 values = self._first_slot + slot, *self.place(slot, trial, later), trial, options
-                values += *origin_columns(seed, generator), form_to_text(forms[slot])
+                values += seed, generator, form_to_text(forms[slot])
                 notes.append(
                     Note(episode, 0, ORIGIN, _to_json(dict(zip(_ORIGIN_FIELDS, values, strict=True))))
                 )

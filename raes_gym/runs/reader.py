@@ -104,7 +104,9 @@ class StoredRun:
         if self.request is None:
             open_writers = [n for n in self.writer_numbers if documents.writer_key(n, SEAL) not in self.keys]
             reasons = [
-                f"{documents.writer_key(n, SEAL)} is absent: that writer was not closed" for n in open_writers
+                f"{documents.writer_key(n, SEAL)} is absent: that writer was not closed; "
+                "if its process is gone, run `raes-gym seal`"
+                for n in open_writers
             ]
             return reasons if self.writer_numbers else ["no writer has begun"]
         if MANIFEST_KEY in self.keys:

@@ -17,7 +17,7 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.interrupts import atomically
 from raes_gym.core.leaves import Texts, text_key
 from raes_gym.core.space_json import canonical_json
-from raes_gym.episodes.entry import ACTION_FORM, GeneratorState, Note
+from raes_gym.episodes.entry import ACTION_FORM, GeneratorState, Note, origin_columns
 from raes_gym.episodes.recorder import Log, LoggedEnding, LoggedRows, Origin
 from raes_gym.episodes.task import Task
 
@@ -92,7 +92,12 @@ class OpenEpisodes:
         slots = [at] if isinstance(at, int) else at.tolist()
         numbers = range(self.opened, self.opened + len(slots))
         keys = array.array("q", numbers)
-        begun = list(zip(numbers, slots, trials or repeat(None), repeat(options), seeds, generators))
+        begun = [
+            (number, slot, trial, options, *origin_columns(seed, generator))
+            for number, slot, trial, seed, generator in zip(
+                numbers, slots, trials or repeat(None), seeds, generators
+            )
+        ]
         changes: list[tuple[Any, ...]] = [
             (self.origins.update, zip(slots, begun, strict=True)),
             (setattr, self, "opened", numbers.stop),
