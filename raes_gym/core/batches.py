@@ -4,6 +4,7 @@ Unlike `gymnasium.vector.utils`, nothing here casts to the space's dtype: a Box 
 """
 
 import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -194,3 +195,9 @@ def dig(value: Any, path: Sequence[Any]) -> Any:
     for key in path:
         value = value[key]
     return value
+
+
+def transposed(rows: Sequence[Sequence[Any]]) -> list[list[Any]]:
+    """The columns of some rows. `zip(*rows)` would give the garbage collector an iterator for each row."""
+    flat, width = list(itertools.chain.from_iterable(rows)), len(rows[0])
+    return [flat[column::width] for column in range(width)]

@@ -3,12 +3,12 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from raes_gym.core.batches import transposed
 from raes_gym.core.codec import REWARD
 from raes_gym.core.endings import Outcome
 from raes_gym.core.space_json import canonical_json
@@ -39,7 +39,7 @@ class TrackHasher:
         bounds = np.concatenate(([0], (episodes[1:] != episodes[:-1]).nonzero()[0] + 1, [len(episodes)]))
         starts, counts = bounds[:-1], bounds[1:] - bounds[:-1]
         numbers = episodes[starts].tolist()
-        earlier, rows_before, totals = zip(*map(self.unfinished.get, numbers, repeat(_UNBEGUN)), strict=True)
+        earlier, rows_before, totals = transposed([self.unfinished.get(each, _UNBEGUN) for each in numbers])
         data, offsets = raw_bytes(packed), (bounds * packed.itemsize).tolist()
         hashers = [hasher or _EMPTY.copy() for hasher in earlier]
         for hasher, start, stop in zip(hashers, offsets, offsets[1:], strict=False):
@@ -64,7 +64,7 @@ class TrackHasher:
 
     def finish_all(self, episodes: Sequence[int]) -> tuple[list[bytes], Sequence[int], Sequence[float]]:
         """`finish` for each of several episodes, as columns."""
-        hashers, counts, totals = zip(*map(self.unfinished.pop, episodes, repeat(_NO_ROWS)), strict=True)
+        hashers, counts, totals = transposed([self.unfinished.pop(each, _NO_ROWS) for each in episodes])
         return [hasher.digest() for hasher in hashers], counts, totals
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.action_forms import form_to_text
+from raes_gym.core.batches import transposed
 from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import atomically, in_background, uninterrupted
@@ -223,12 +224,12 @@ class Recorder(Log):
         """Column by column, as this is most of what a short episode costs."""
         if not endings:
             return []
-        origins, outcomes, uses, times, forms, remarks = zip(*endings, strict=True)
-        episodes, slots, trials, options, seeds, generators = zip(*origins, strict=True)
+        origins, outcomes, uses, times, forms, remarks = transposed(endings)
+        episodes, slots, trials, options, seeds, generators = transposed(origins)
         (observed, _, _), (acted, steps, totals), *_ = (
             hasher.finish_all(episodes) for hasher in self._hashers.values()
         )
-        names, *how_ended = zip(*outcomes, strict=True)
+        names, *how_ended = transposed(outcomes)
         places = []
         for slot, trial in zip(slots, trials, strict=True):
             places.append(self.place(slot, trial))
@@ -236,7 +237,7 @@ class Recorder(Log):
         columns = (
             episodes,
             [self._first_slot + slot for slot in slots],
-            *zip(*places, strict=True),
+            *transposed(places),
             trials,
             options,
             seeds,
@@ -251,7 +252,7 @@ class Recorder(Log):
             acted,
             episode_digests(self.task.layout, observed, acted, outcomes),
             map(form_to_text, forms),
-            *zip(*remarks, strict=True),
+            *transposed(remarks),
         )
         return list(zip(*columns, strict=True))
 
@@ -315,7 +316,7 @@ def _drain(items: list[Any]) -> list[Any]:
 def _blocks(task: Task, rows: list[LoggedRows]) -> dict[str, Block]:
     if not rows:
         return {}
-    keys, observed, acted, infos, texts = zip(*rows, strict=True)
+    keys, observed, acted, infos, texts = transposed(rows)
     merged: Texts = {}
     for each in filter(None, texts):
         merged.update(each)

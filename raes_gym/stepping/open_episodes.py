@@ -4,7 +4,6 @@ import array
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from itertools import repeat
 from operator import setitem
 from typing import Any
 
@@ -95,7 +94,7 @@ class OpenEpisodes:
         begun = [
             (number, slot, trial, options, *origin_columns(seed, generator))
             for number, slot, trial, seed, generator in zip(
-                numbers, slots, trials or repeat(None), seeds, generators
+                numbers, slots, trials or [None] * len(slots), seeds, generators, strict=True
             )
         ]
         changes: list[tuple[Any, ...]] = [

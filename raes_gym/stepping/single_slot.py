@@ -63,6 +63,7 @@ class SingleSlot(EpisodeSlots):
         width = self._observations.row.itemsize + self._actions.row.itemsize + 256
         has_texts = task.info_keys or self._observations.has_texts or self._actions.has_texts
         self._capacity = _MOST_WITH_TEXTS if has_texts else _BUFFER_BYTES // width + 1
+        self._instabilities = simulator.instabilities[0]
         self._records_infos = bool(task.info_keys)
         self._last_observed: tuple[bytes, Texts] = b"", {}  # of the steps that were handed over
         observed: Any = self._observations.space
@@ -108,7 +109,7 @@ class SingleSlot(EpisodeSlots):
             except MALFORMED as error:
                 raise misfit(error) from error
             infos = episodes.pack_infos([info], texts) if self._records_infos else b""
-            self._last_observed = observed, texts
+            self._last_observed, self._instabilities = (observed, texts), self.simulator.instabilities[0]
             episodes.open(0, (observed, infos, texts), [seed], [generator], noted, trials)
         except BaseException as error:
             if not self._failed_reset(self.all, [seed], trials, error):
@@ -162,17 +163,21 @@ class SingleSlot(EpisodeSlots):
                 else:
                     observed = self._observations.pack(observation, self._texts)
                 paid = _pack_reward(reward if isinstance(reward, float) else one_number(reward))
-                success = "success" in info.keys() or "is_success" in info  # noqa: SIM118
-                is_last = terminated or truncated or self._room == 1 or (success and success_in(info))
-                is_last = is_last and (bool(terminated), bool(truncated), success_in(info))
+                last = None
+                if terminated or truncated or self._room == 1:
+                    last = bool(terminated), bool(truncated), success_in(info)
+                elif (info.get("success") is not None or info.get("is_success") is not None) and success_in(
+                    info
+                ):
+                    last = False, False, True
             except (*MALFORMED, RuntimeError):
                 return self._commit_unusual(acted, [result])
-            unstable = self.simulator.instabilities[0]
+            unstable = self._instabilities
             if unstable[0] or unstable[1] or unstable[2]:
                 return self._commit_unusual(acted, [result])
             infos = episodes.pack_infos([info], self._texts) if self._records_infos else b""
-            if is_last:
-                outcome = self._hand_over([*self._buffer, (observed, acted, paid, infos, use)], is_last)
+            if last:
+                outcome = self._hand_over([*self._buffer, (observed, acted, paid, infos, use)], last)
                 if outcome and not (terminated or truncated):
                     result = observation, reward, terminated, True, info
             else:
@@ -204,7 +209,8 @@ class SingleSlot(EpisodeSlots):
         return np.array([self.use], float).T
 
     def _make_room(self) -> None:
-        self.abort_unrecorded()
+        if self._buffer or self.episodes.in_flight is not None:
+            self.abort_unrecorded()
         if not self.is_running:
             raise EpisodeNotRunning("No episode is running. Call reset() first, and again after each ending.")
         assert self.episodes.log
