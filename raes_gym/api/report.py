@@ -7,6 +7,7 @@ from pathlib import Path
 
 from raes_gym.api.run import Run, as_run
 from raes_gym.core.errors import InputError, needs_extra
+from raes_gym.core.wording import one_line
 from raes_gym.envs.source import EnvName
 from raes_gym.results.scores import Ranges
 from raes_gym.runs.reader import StoredRun
@@ -35,7 +36,7 @@ def report(
     """Write one self-contained HTML page. Of a damaged run it shows the failed claim and nothing else.
 
     Args:
-        runs: Later ones are compared with the first.
+        runs: On each task, later ones are compared with the first that played it.
         replay: Also check the replay claim, on every episode.
         env: For replay and videos, where a run cannot rebuild it: an id, or a function that makes it.
         normalise: As for `Run.summary`.
@@ -54,6 +55,8 @@ def report(
         page, remarks = render(opened, checks, env=env, videos=videos, normalise=normalise)
         draft.write_text(page, "utf-8", "backslashreplace")
     failed = [
-        f"{run.store} did not verify:\n{each}" for run, each in zip(opened, checks, strict=True) if not each
+        f"{one_line(run.store)} did not verify:\n{each}"
+        for run, each in zip(opened, checks, strict=True)
+        if not each
     ]
     return Report(target, not failed, (*failed, *remarks))

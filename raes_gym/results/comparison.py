@@ -4,34 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted, one_line
-from raes_gym.results.difference import FirstDifference, first_difference, task_differences
+from raes_gym.results.difference import (
+    FirstDifference,
+    first_difference,
+    pins_its_policy,
+    rule_differences,
+    task_differences,
+    unknown_arguments,
+)
+from raes_gym.results.gain import Gain, gain_of
 from raes_gym.results.intervals import (
     CONFIDENCE,
-    Estimate,
     Floats,
-    allowing_the_unseen,
-    difference_of_means,
-    mean_and_iqm,
 )
+from raes_gym.results.notebook import Table, html_of
 from raes_gym.results.phrases import aligned, estimate_text, percent
-from raes_gym.results.scores import SUCCESS, Ranges, normalised, task_scores
+from raes_gym.results.scores import SUCCESS, Ranges, TaskScores, normalised, task_scores
 from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summarise
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 
-
-@dataclass(frozen=True)
-class Gain:
-    """What B gains over A."""
-
-    difference: Estimate  # of the means, B less A
-    # That B's episode beats A's, with a tie as half: in the same trial if paired, else for any two episodes.
-    probability_of_improvement: float
-    pairs: int | None  # None if not paired
+ONLY_POLICIES = (
+    "A tie is half a win. This is about single policies, not the algorithms that trained them: "
+    "for those, see `raes-gym study`."
+)
 
 
 @dataclass(frozen=True)
@@ -67,16 +65,20 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = [one_line(f"{name}  {run.title}") for name, run in (("A", self.a), ("B", self.b))]
+        for caption, _, rows in self._tables():
+            lines += ["", one_line(caption), *aligned(rows)]
+        return "\n".join([*lines, "", *map(one_line, self.remarks())])
+
+    def _repr_html_(self) -> str:
+        runs: Table = "", (), [("A", self.a.title), ("B", self.b.title)]
+        return html_of("Comparison", [runs, *self._tables()], self.remarks())
+
+    def _tables(self) -> Iterator[Table]:
         for each in self.tasks if self.a.kind == "evaluation" else ():
-            lines += ["", one_line(each.task), *aligned(_task_rows(each))]
+            yield each.task, (), _task_rows(each)
         if self.aggregate:
             rows = gain_rows(self.aggregate, rate=self.normalisation == SUCCESS)
-            lines += [
-                "",
-                "Aggregate, each task weighing the same",
-                *aligned([("of", f"{self.normalisation}"), *rows]),
-            ]
-        return "\n".join([*lines, "", *map(one_line, self.remarks())])
+            yield "Aggregate, each task weighing the same", (), [("of", f"{self.normalisation}"), *rows]
 
     def remarks(self) -> Iterator[str]:
         if self.identical:
@@ -91,14 +93,21 @@ class Comparison:
         if any(each.returns or each.success for each in self.tasks):
             how = "pairs of trials, as" if self.paired else "each run's episodes apart, as not all"
             yield f"{CONFIDENCE:.0%} intervals by bootstrap over {how} the seeds agree."
+            yield ONLY_POLICIES
 
-    __repr__ = __str__  # what a notebook shows
+    __repr__ = __str__
 
 
 def gain_rows(gain: Gain, *, rate: bool = False) -> list[tuple[str, str]]:
     over = f"  over {counted(gain.pairs, 'pair')}" if gain.pairs else ""
     difference = ("B - A", estimate_text(gain.difference, rate=rate) + over)
-    return [difference] if rate else [difference, ("P(B > A)", percent(gain.probability_of_improvement))]
+    return [difference] if rate else [difference, ("B wins", wins_text(gain))]
+
+
+def wins_text(gain: Gain) -> str:
+    """Never as a probability, which would be quoted as one of algorithms."""
+    among = f"these {counted(gain.pairs, 'trial')}" if gain.pairs else "all pairs of their episodes"
+    return f"{percent(gain.probability_of_improvement)} of {among}"
 
 
 def _task_rows(task: TaskComparison) -> list[tuple[str, str]]:
@@ -118,13 +127,15 @@ def _task_rows(task: TaskComparison) -> list[tuple[str, str]]:
 
 
 def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comparison:
-    """Raises `InputError` for runs of different tasks or bounds."""
+    """Raises `InputError` for runs of different tasks, bounds or rules."""
     if (a.request is None) != (b.request is None):
         raise InputError(
             f"{(b if a.request else a).store} is a recording, whose episodes were not planned, so it has no "
             "score to set against an evaluation's. Evaluate its policy with `raes-gym run`."
         )
-    ours, theirs = (task_tables(run, (*COLUMNS, "seed", "digest")) for run in (a, b))
+    if a.request and b.request and (found := rule_differences(a.request, b.request)):
+        raise _refusal(f"They were played under different rules: {'; '.join(found)}")
+    ours, theirs = (task_tables(run, (*COLUMNS, "seed")) for run in (a, b))
     summaries = summarise(a, normalise, ours), summarise(b, normalise, theirs)
     order = _matching(ours, theirs)
     theirs = [theirs[number] for number in order]
@@ -139,17 +150,17 @@ def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comp
         if summary.faults and other.faults and len({run.fault_return for run in summaries} - {None}) > 1:
             worth = " against ".join(str(run.fault_return) for run in summaries)
             raise _refusal(f"{table.label}: both have faults, and fault_return is {worth}")
-        gains = (
-            _gain([first.returns], [second.returns], paired, rate=False),
-            _gain([first.successes], [second.successes], paired, rate=True),
-        )
-        tasks.append(TaskComparison(table.label, summary, other, *gains))
+        tasks.append(TaskComparison(table.label, summary, other, *task_gains(first, second, paired)))
     name, aggregate = None, None
     if summaries[0].aggregate and summaries[1].aggregate:
         name, first_values = normalised(ours, scores[0], normalise)
         other_name, second_values = normalised(ours, scores[1], normalise)
         if first_values and second_values and name == other_name:
-            aggregate = _gain(first_values, second_values, paired, rate=name == SUCCESS)
+            strata = (
+                [(values, each.independent) for values, each in zip(*run, strict=True)]
+                for run in zip((first_values, second_values), scores, strict=True)
+            )
+            aggregate = gain_of(*strata, paired=paired, rate=name == SUCCESS)
     return Comparison(
         *summaries,
         paired=paired,
@@ -157,14 +168,16 @@ def compare(a: StoredRun, b: StoredRun, normalise: Ranges | None = None) -> Comp
         normalisation=name if aggregate else None,
         aggregate=aggregate,
         identical=a.digest == b.digest,
-        should_be_identical=_alike(a, b) and not (a.file.nonce or b.file.nonce),
+        should_be_identical=_alike(a, b) and _repeats_itself(a) and _repeats_itself(b),
         first_difference=first_difference(a, b, ours, theirs) if _alike(a, b) else None,
         notes=tuple(dict.fromkeys(_notes(a, b, ours, theirs, summaries))),
     )
 
 
 def _refusal(difference: str) -> InputError:
-    return InputError(f"These runs cannot be compared. {difference}. Run both on the same task and bounds.")
+    return InputError(
+        f"These runs cannot be compared. {one_line(difference)}. Run both on the same task, bounds and rules."
+    )
 
 
 def _matching(ours: Sequence[TaskTable], theirs: Sequence[TaskTable]) -> list[int]:
@@ -182,26 +195,15 @@ def _matching(ours: Sequence[TaskTable], theirs: Sequence[TaskTable]) -> list[in
     return order
 
 
-def _gain(
-    first: Sequence[Floats | None], second: Sequence[Floats | None], paired: bool, *, rate: bool
-) -> Gain | None:
-    """Each holds the values of one run, task by task."""
-    strata = [(a, b) for a, b in zip(first, second, strict=True) if a is not None and b is not None]
-    if not strata:
-        return None
-    shared = sum(min(len(a), len(b)) for a, b in strata)
-    if paired:
-        gains = [b[: len(a)] - a[: len(b)] for a, b in strata]
-        difference, _ = mean_and_iqm(gains)
-        wins = [(1 + np.sign(each).mean()) / 2 for each in gains]
-    else:
-        from scipy.stats import mannwhitneyu
+def task_gains(a: TaskScores, b: TaskScores, paired: bool) -> tuple[Gain | None, Gain | None]:
+    """In return and in success."""
 
-        difference = difference_of_means(*zip(*strata, strict=True))
-        wins = [mannwhitneyu(b, a, method="asymptotic").statistic / len(a) / len(b) for a, b in strata]
-    if rate:
-        difference = allowing_the_unseen(difference, shared, -1)
-    return Gain(difference, float(np.mean(wins)), shared if paired else None)
+    def gain(ours: Floats | None, theirs: Floats | None, rate: bool) -> Gain | None:
+        if ours is None or theirs is None:
+            return None
+        return gain_of([(ours, a.independent)], [(theirs, b.independent)], paired=paired, rate=rate)
+
+    return gain(a.returns, b.returns, False), gain(a.successes, b.successes, True)
 
 
 def _alike(a: StoredRun, b: StoredRun) -> bool:
@@ -209,6 +211,18 @@ def _alike(a: StoredRun, b: StoredRun) -> bool:
     if a.request is None or b.request is None:
         return True
     return (a.request.policy, a.request.seed) == (b.request.policy, b.request.seed)
+
+
+def _repeats_itself(run: StoredRun) -> bool:
+    """Whether its request names all that decides its episodes, as long as the env's code stays the same."""
+    if (request := run.request) is None:
+        return True
+    envs, rules = [each.task.env for each in request.tasks], request.rules
+    timed = rules is not None and bool(rules.deadline or rules.episode_deadline)
+    if timed or any(env.seeding and env.seeding.by == "nothing" for env in envs):
+        return False
+    rebuilt = all(env.registered and not env.withheld for env in envs)
+    return not run.file.nonce or (rebuilt and pins_its_policy(request))
 
 
 def _notes(
@@ -221,13 +235,15 @@ def _notes(
     for name, summary in zip("AB", summaries, strict=True):
         yield from (f"{name}: {note}" for note in summary.notes)
     for first, second in zip(ours, theirs, strict=True):
-        if not first.task.env.registered or None in (first.task.env.kwargs, second.task.env.kwargs):
-            yield f"The runs do not hold the arguments of {first.label}, so these were not compared."
+        if unknown_arguments(first.task) or unknown_arguments(second.task):
+            yield f"The runs do not hold all arguments of {first.label}, so some were not compared."
         if first.parts and second.parts:
             here, there = first.parts[0].header.provenance, second.parts[0].header.provenance
             yield from (f"The runs differ in {each}." for each in here.differences(there))
             if here.model_digest != there.model_digest:
                 yield f"The runs played {first.label} on different compiled MuJoCo models."
+    if a.request and b.request and (a.request.rules is None) != (b.request.rules is None):
+        yield "One run is from before runs held their rules, so a deadline that it had would not show."
     if a.request and b.request and _alike(a, b) and a.digest != b.digest:
         if a.request.width != b.request.width:
             yield f"Batch widths of {a.request.width} and {b.request.width} can change a policy's bits."

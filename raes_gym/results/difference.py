@@ -8,10 +8,13 @@ from typing import Any
 
 from raes_gym.core.codec import REWARD
 from raes_gym.core.errors import NotStored
+from raes_gym.core.wording import one_line
 from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.results.table import TaskTable
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.request import ParticipantRules, Request
 from raes_gym.verification.integrity import checked_episode
 
 _UNSET = "the default"
@@ -36,12 +39,7 @@ class FirstDifference:
 def task_differences(ours: TaskTable, theirs: TaskTable) -> list[str]:
     """What makes two tasks different problems, each as "name: A's against B's"."""
     a, b = ours.task, theirs.task
-    first, second = _facts(a, ours.max_steps), _facts(b, theirs.max_steps)
-    found = [
-        f"{name}: {first.get(name, _UNSET)!s:.100} against {second.get(name, _UNSET)!s:.100}"
-        for name in first | second
-        if first.get(name, _UNSET) != second.get(name, _UNSET)
-    ]
+    found = _differences(_facts(a, ours.max_steps), _facts(b, theirs.max_steps))
     # These follow from the facts above, and would only bury them.
     if not found and (a.observation_space, a.action_space) != (b.observation_space, b.action_space):
         found.append("their spaces are not the same")
@@ -50,24 +48,68 @@ def task_differences(ours: TaskTable, theirs: TaskTable) -> list[str]:
     return found
 
 
+def rule_differences(ours: Request, theirs: Request) -> list[str]:
+    """As `task_differences`. Format version 1 holds no rules, so it passes for any without a deadline."""
+    first, second = (
+        {"success at step": each.success or "last", **(each.rules or ParticipantRules()).model_dump()}
+        for each in (ours, theirs)
+    )
+    if not (ours.rules and theirs.rules):
+        del first["place"], second["place"]
+    return _differences(first, second)
+
+
+def _differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    found = []
+    for name in first | second:
+        ours, theirs = first.get(name, _UNSET), second.get(name, _UNSET)
+        if ours != theirs:
+            spell = repr if str(ours) == str(theirs) else str
+            found.append(one_line(f"{name}: {spell(ours):.100} against {spell(theirs):.100}"))
+    return found
+
+
 def _facts(task: Task, max_steps: int | None) -> dict[str, Any]:
-    bounds, wrappers = task.bounds, task.env.wrappers
+    bounds = task.bounds
     return {
-        "env": task.env.name,
+        **_recipe_facts(task.env),
         **{
-            f"argument {key}": value for key, value in (task.env.kwargs or {}).items() if key != "render_mode"
-        },
-        "wrappers": [layer.name for layer in wrappers],
-        **{
-            f"{key} of {layer.name} (wrapper {number})": value
-            for number, layer in enumerate(wrappers, start=1)
-            for key, value in (layer.kwargs or {}).items()
+            f"{name} in slot {slot}": value
+            for slot, recipe in (task.slot_recipes or {}).items()
+            for name, value in _recipe_facts(recipe).items()
         },
         "max_steps": max_steps,
         "seconds per step": task.step_seconds,
         "scenario": bounds.name if bounds else None,
         **{f"budget {name}": limit for name, limit in (bounds.limits if bounds else {}).items()},
     }
+
+
+def _recipe_facts(env: Recipe) -> dict[str, Any]:
+    """Not how it is seeded, which decides the draws and not the problem."""
+    arguments = env.kwargs or {}
+    of_factory = {} if env.factory_kwargs == arguments else env.factory_kwargs or {}
+    return {
+        "env": env.name,
+        **{f"argument {key}": value for key, value in arguments.items() if key != "render_mode"},
+        **{f"argument {key} of its factory": value for key, value in of_factory.items()},
+        "wrappers": [layer.name for layer in env.wrappers],
+        **{
+            f"{key} of {layer.name} (wrapper {number})": value
+            for number, layer in enumerate(env.wrappers, start=1)
+            for key, value in (layer.kwargs or {}).items()
+        },
+        "whole games": bool(env.whole_games),
+    }
+
+
+def pins_its_policy(request: Request) -> bool:
+    return "unpinned:" not in request.policy
+
+
+def unknown_arguments(task: Task) -> bool:
+    """Whether the env has arguments that its run does not hold, so that none can compare them."""
+    return bool(task.env.withheld) or (task.env.kwargs is None and task.env.factory_kwargs is None)
 
 
 def first_difference(
@@ -104,9 +146,9 @@ def _unmatched(table: TaskTable, other: TaskTable) -> Iterator[tuple[int, str]]:
 
 
 def _by_writer(table: TaskTable) -> Iterator[list[tuple[int, str]]]:
-    rows = _digests(table)
-    for part in table.parts:
-        yield list(itertools.islice(rows, part.episode_count))
+    rows = list(_digests(table))
+    for span in table.rows_by_writer():
+        yield rows[span.start : span.stop]
 
 
 def _how_they_differ(a: StoredRun, b: StoredRun, episodes: tuple[int | None, int | None]) -> FirstDifference:

@@ -20,18 +20,22 @@ Floats: TypeAlias = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Estimate:
-    """`low` and `high` are None for a single episode, which says nothing about spread."""
+    """`low` and `high` are None for a single episode or training run, which says nothing about spread."""
 
     value: float
     low: float | None
     high: float | None
 
 
-def wilson(successes: int, episodes: int) -> Estimate:
-    from scipy.stats import binomtest  # takes a second to load, and most tasks report no success
-
-    low, high = binomtest(successes, episodes).proportion_ci(CONFIDENCE, method="wilson")
-    return Estimate(successes / episodes, float(low), float(high))
+def wilson(successes: int, episodes: int, independent: int | None = None) -> Estimate:
+    """With `independent`, the rate counts as seen in only so many episodes."""
+    rate, count = successes / episodes, independent or episodes
+    if count == 1 < episodes:
+        return Estimate(rate, None, None)
+    z = float(special.ndtri(_UPPER))
+    centre = (rate * count + z**2 / 2) / (count + z**2)
+    reach = z * (count * rate * (1 - rate) + z**2 / 4) ** 0.5 / (count + z**2)
+    return Estimate(rate, centre - reach if rate > 0 else 0.0, centre + reach if rate < 1 else 1.0)
 
 
 def allowing_the_unseen(rate: Estimate, episodes: int, least: float) -> Estimate:
@@ -47,17 +51,23 @@ def allowing_the_unseen(rate: Estimate, episodes: int, least: float) -> Estimate
     return Estimate(rate.value, max(min(rate.low, low), least), min(max(rate.high, high), 1))
 
 
-def mean_and_iqm(strata: Sequence[Floats]) -> tuple[Estimate, Estimate]:
-    """The mean and the interquartile mean, with every stratum weighing the same and resampled apart."""
+def mean_and_iqm(strata: Sequence[Floats], independent: Sequence[int] = ()) -> tuple[Estimate, Estimate]:
+    """The mean and the interquartile mean, with every stratum weighing the same and resampled apart.
+
+    Where some values are copies, `independent` says how many of each stratum count as evidence.
+    """
     exact, resampled = _bootstrap(strata, np.random.default_rng(SEED))
-    return _estimate(exact[0], resampled[0], strata), _estimate(exact[1], resampled[1], strata)
+    mean, iqm = (_estimate(*each, strata, independent) for each in zip(exact, resampled, strict=True))
+    return mean, iqm
 
 
-def difference_of_means(first: Sequence[Floats], second: Sequence[Floats]) -> Estimate:
-    """The mean of `second` less that of `first`, for independent samples in strata."""
+def difference_of_means(
+    first: Sequence[Floats], second: Sequence[Floats], independent: Sequence[int] = ()
+) -> Estimate:
+    """The mean of `second` less that of `first`, for samples in strata. `independent` covers both in turn."""
     rng = np.random.default_rng(SEED)
     (a, resampled_a), (b, resampled_b) = _bootstrap(first, rng), _bootstrap(second, rng)
-    return _estimate(b[0] - a[0], resampled_b[0] - resampled_a[0], [*first, *second])
+    return _estimate(b[0] - a[0], resampled_b[0] - resampled_a[0], [*first, *second], independent)
 
 
 def _bootstrap(strata: Sequence[Floats], rng: np.random.Generator) -> tuple[Floats, Floats]:
@@ -107,20 +117,24 @@ def _statistics(values: Sequence[Floats], counts: Sequence[NDArray[Any]]) -> Flo
     return statistics
 
 
-def _estimate(value: float, resampled: Floats, strata: Sequence[Floats]) -> Estimate:
-    if min(map(len, strata)) < 2:
+def _estimate(
+    value: float, resampled: Floats, strata: Sequence[Floats], independent: Sequence[int]
+) -> Estimate:
+    independent = independent or [len(each) for each in strata]
+    if min(independent) < 2:
         return Estimate(float(value), None, None)
     reach = np.quantile(resampled, [1 - _UPPER, _UPPER]) - value
-    low, high = value + _widening(strata) * np.array([min(reach[0], 0), max(reach[1], 0)])
+    low, high = value + _widening(strata, independent) * np.array([min(reach[0], 0), max(reach[1], 0)])
     return Estimate(float(value), float(low), float(high))
 
 
-def _widening(strata: Sequence[Floats]) -> float:
+def _widening(strata: Sequence[Floats], independent: Sequence[int]) -> float:
     """Percentiles are too narrow for few episodes, by about the ratio of Welch's t to a normal interval."""
-    freedom = np.array([len(each) - 1 for each in strata])
+    freedom = np.array(independent) - 1
     variances = np.array([each.var() for each in strata]) / freedom
     if not variances.any():
         return 1
     shares = variances / variances.sum()
     student = special.stdtrit(1 / (shares**2 / freedom).sum(), _UPPER)
-    return float(student / special.ndtri(_UPPER) / np.sqrt(shares @ (freedom / (freedom + 1))))
+    sizes = np.array([len(each) for each in strata])
+    return float(student / special.ndtri(_UPPER) / np.sqrt(shares @ (freedom / sizes)))

@@ -1,10 +1,14 @@
 """Numbers and tables as text, the same in the terminal and on the page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
 
 from raes_gym.core.wording import one_line
 from raes_gym.results.intervals import Estimate
+
+_PLACES = {"in_process": "ran in process", "apart": "ran in a process apart", "served": "was served"}
 
 
 def number(value: float, scale: float | None = None) -> str:
@@ -37,8 +41,31 @@ def estimate_text(estimate: Estimate, *, rate: bool = False) -> str:
     return "  ".join(estimate_parts(estimate, rate=rate))
 
 
+def seconds(value: float) -> str:
+    return f"{value * 1000:.3g} ms" if value < 0.9995 else f"{value:,.2f} s"
+
+
+def rules_text(rules: Mapping[str, Any]) -> str:
+    """Of a request's `rules`."""
+    limits = (rules["deadline"], "a decision"), (rules["episode_deadline"], "all decisions of an episode")
+    deadlines = ", ".join(f"{limit:g} s for {what}" for limit, what in limits if limit is not None)
+    return f"{deadlines or 'no deadline'}; the policy {_PLACES[rules['place']]}"
+
+
+def tags_text(tags: Mapping[str, Any]) -> str:
+    return brief(", ".join(f"{name}={value}" for name, value in tags.items()))
+
+
 def brief(text: str, most: int = 300) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
+
+
+def short_names(locations: Iterable[str]) -> list[str]:
+    """As little of each path as tells them apart: a page should not give away a home directory."""
+    paths = [PurePath(each).parts for each in locations]
+    depths = range(1, max(map(len, paths)) + 1)
+    depth = next(n for n in depths if len({each[-n:] for each in paths}) == len(set(paths)))
+    return [PurePath(*each[-depth:]).as_posix() for each in paths]
 
 
 def aligned(rows: Sequence[Sequence[str]], *, right: bool = False) -> list[str]:

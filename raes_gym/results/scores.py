@@ -1,4 +1,4 @@
-"""An evaluation's scores, and a training run's curve.
+"""An evaluation's scores.
 
 Scores count every planned episode, and crashing never pays.
 """
@@ -14,13 +14,14 @@ from raes_gym.core.endings import Ending
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted
 from raes_gym.results.intervals import Estimate, Floats, allowing_the_unseen, mean_and_iqm
+from raes_gym.results.repeats import repeats_of
 from raes_gym.results.table import TaskTable
 
 # For each task's label, the returns that count as 0 and as 1.
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]
 SUCCESS = "success"  # the normalisation of a suite whose tasks all report it
+SCORE_COLUMNS = ("total_reward", "success", "any_success", "fault", "digest")
 LARGEST_RETURN = 1e150  # sums and squares of larger ones overflow
-_CURVE_POINTS = 100
 _CUT_SHORT = [Ending.INTERRUPTED.value, Ending.RESET.value]
 
 
@@ -31,6 +32,23 @@ class TaskScores:
     returns: Floats | None
     successes: Floats | None  # 1 or 0; also None if the task reports no success
     no_score: str | None  # why `returns` is None
+    distinct: int = 0  # this and the next as in `Repeats`
+    independent: int = 0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How the episodes of several tasks are put on one scale."""
+
+    name: str
+    ranges: Ranges | None  # None for success
+    raw: bool = False
+
+    def values(self, label: str, scores: TaskScores) -> Floats | None:
+        if self.ranges is None:
+            return scores.successes
+        low, high = self.ranges[label]
+        return None if scores.returns is None else (scores.returns - low) / (high - low)
 
 
 @dataclass(frozen=True)
@@ -50,57 +68,58 @@ def task_scores(table: TaskTable, fault_return: float | None) -> TaskScores:
         return TaskScores(None, None, f"{count:,} of {counted(planned, 'planned episode')} have a result")
     if not count:
         return TaskScores(None, None, "no episodes were planned")
-    faults, returns, successes = table.column("fault"), table.column("total_reward"), successes_of(table)
+    faults, returns, no_score = table.column("fault"), table.column("total_reward"), None
     if fault_return is not None:
         returns = np.where(faults, fault_return, returns)
-    elif faults.any():
-        return TaskScores(
-            None,
-            successes,
+    if fault_return is None and faults.any():
+        no_score = (
             f"{counted(faults.sum(), 'episode')} ended in a fault, and a partial return could flatter. "
-            "Mend the cause, or state what a fault earns with fault_return= or --fault-return",
+            "Mend the cause, or state what a fault earns with fault_return= or --fault-return"
         )
-    if unusable := int((~usable(returns)).sum()):
-        return TaskScores(
-            None, successes, f"{counted(unusable, 'return')} NaN, infinite or beyond {LARGEST_RETURN:g}"
-        )
-    return TaskScores(returns, successes, None)
+    elif unusable := int((~usable(returns)).sum()):
+        no_score = f"{counted(unusable, 'return')} NaN, infinite or beyond {LARGEST_RETURN:g}"
+    return TaskScores(None if no_score else returns, successes_of(table), no_score, *repeats_of(table))
 
 
 def usable(returns: Floats) -> np.typing.NDArray[np.bool_]:
     return np.abs(returns) < LARGEST_RETURN
 
 
-def successes_of(table: TaskTable) -> Floats | None:
-    """A fault is a failure, and so is an episode that says nothing where others do."""
-    said = table.rows["success"]
+def successes_of(table: TaskTable, rule: str | None = None) -> Floats | None:
+    """At the "last" or at "any" step; by default as the run states.
+
+    A fault is a failure, and so is an episode that says nothing where others do.
+    """
+    said = table.rows["any_success" if (rule or table.success_rule) == "any" else "success"]
     if said.null_count == len(said):
         return None
     return np.asarray(said.fill_null(False).to_numpy() & ~table.column("fault"), np.float64)
 
 
+def scale_of(tasks: Sequence[TaskTable], ranges: Ranges | None, *, all_report_success: bool) -> Scale:
+    """The first that applies: the user's ranges, success, Gymnasium's thresholds, and raw returns."""
+    labels = [each.label for each in tasks]
+    if ranges:
+        ranges = _checked(ranges, labels)
+        stated = ", ".join(f"{label} {low:g} to {high:g}" for label, (low, high) in ranges.items())
+        return Scale(f"return, scaled to 0..1 from {stated}", ranges)
+    if all_report_success:
+        return Scale(SUCCESS, None)
+    if all(thresholds := [_threshold(each) for each in tasks]):
+        name = f"return over Gymnasium's reward threshold ({', '.join(f'{high:g}' for high in thresholds)})"
+        return Scale(name, {label: (0, high) for label, high in zip(labels, thresholds, strict=True)})
+    name = "raw return, so larger scales dominate; state ranges with --normalise or normalise="
+    return Scale(name, dict.fromkeys(labels, (0, 1)), raw=True)
+
+
 def normalised(
     tasks: Sequence[TaskTable], scores: Sequence[TaskScores], ranges: Ranges | None
 ) -> tuple[str, list[Floats] | None]:
-    """How a suite's episodes are put on one scale, and their values on it; None if a task has no score."""
-    if ranges:
-        ranges = _checked(ranges, [each.label for each in tasks])
-        stated = ", ".join(f"{label} {low:g} to {high:g}" for label, (low, high) in ranges.items())
-        name = f"return, scaled to 0..1 from {stated}"
-    elif all(each.successes is not None for each in scores):
-        return SUCCESS, [each.successes for each in scores if each.successes is not None]
-    elif all(thresholds := [_threshold(each) for each in tasks]):
-        ranges = {each.label: (0, high) for each, high in zip(tasks, thresholds, strict=True)}
-        name = f"return over Gymnasium's reward threshold ({', '.join(f'{high:g}' for high in thresholds)})"
-    else:
-        ranges = {each.label: (0, 1) for each in tasks}
-        name = "raw return, so larger scales dominate; state ranges with --normalise or normalise="
-    values = [
-        (score.returns - ranges[each.label][0]) / (ranges[each.label][1] - ranges[each.label][0])
-        for each, score in zip(tasks, scores, strict=True)
-        if score.returns is not None
-    ]
-    return name, values if len(values) == len(tasks) else None
+    """The name of a suite's scale, and its episodes' values on it; None if a task has no score."""
+    scale = scale_of(tasks, ranges, all_report_success=all(each.successes is not None for each in scores))
+    scaled = (scale.values(task.label, each) for task, each in zip(tasks, scores, strict=True))
+    values = [each for each in scaled if each is not None]
+    return scale.name, values if len(values) == len(tasks) else None
 
 
 def aggregate(
@@ -112,9 +131,10 @@ def aggregate(
     name, values = normalised(tasks, scores, ranges)
     if values is None:
         return None
-    mean, iqm = mean_and_iqm(values)
+    independent = [each.independent for each in scores]
+    mean, iqm = mean_and_iqm(values, independent)
     if name == SUCCESS:
-        return Aggregate(name, allowing_the_unseen(mean, sum(map(len, values)), 0), None)
+        return Aggregate(name, allowing_the_unseen(mean, sum(independent), 0), None)
     return Aggregate(name, mean, iqm)
 
 
@@ -137,35 +157,8 @@ def _checked(ranges: Ranges, labels: Sequence[str]) -> Ranges:
     return {label: ranges[label] for label in labels}
 
 
-@dataclass(frozen=True)
-class CurvePoint:
-    """Episodes that ended one after another."""
-
-    steps: int  # of all episodes of the task that had ended by the last of these
-    episodes: int
-    mean_return: float
-    lower_quartile: float
-    upper_quartile: float
-    success_rate: float | None
-
-
 def whole_episodes(table: TaskTable) -> np.typing.NDArray[np.bool_]:
     """Which rows have a telling return: no fault, and not cut short by `reset()` or `close()`."""
     cut_short = np.isin(table.column("ending"), _CUT_SHORT)
     whole: np.typing.NDArray[np.bool_] = ~(cut_short | table.column("fault"))
     return whole & usable(table.column("total_reward"))
-
-
-def curve_of(table: TaskTable) -> tuple[CurvePoint, ...]:
-    """The whole episodes of all writers in the order of ending, in equal groups."""
-    order = table.column("ended_at").argsort(kind="stable")
-    whole = whole_episodes(table)[order]
-    rows, steps = order[whole], table.column("steps")[order].cumsum()[whole]
-    returns, successes = table.column("total_reward"), successes_of(table)
-    points = []
-    for group in np.array_split(np.arange(len(rows)), min(_CURVE_POINTS, len(rows))) if len(rows) else ():
-        chosen = returns[rows[group]]
-        lower, upper = np.quantile(chosen, [0.25, 0.75]).tolist()
-        rate = None if successes is None else float(successes[rows[group]].mean())
-        points.append(CurvePoint(int(steps[group[-1]]), len(group), float(chosen.mean()), lower, upper, rate))
-    return tuple(points)

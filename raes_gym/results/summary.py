@@ -1,33 +1,44 @@
 """A run in a few numbers: an evaluation's scores, or a training run's curve."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from raes_gym.core.endings import Ending
-from raes_gym.core.errors import DamagedRun
-from raes_gym.core.wording import counted, listed, one_line
+from raes_gym.core.wording import counted, one_line
+from raes_gym.results.curve import CurvePoint, curve_of
 from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, mean_and_iqm, wilson
-from raes_gym.results.phrases import aligned, brief, estimate_text, number, percent
+from raes_gym.results.notebook import Table, html_of
+from raes_gym.results.notes import notes_on
+from raes_gym.results.phrases import (
+    aligned,
+    brief,
+    estimate_text,
+    number,
+    percent,
+    rules_text,
+    seconds,
+    tags_text,
+)
 from raes_gym.results.scores import (
     Aggregate,
-    CurvePoint,
     Ranges,
     TaskScores,
     aggregate,
-    curve_of,
+    successes_of,
     task_scores,
 )
-from raes_gym.results.table import USED, TaskTable, task_tables
+from raes_gym.results.table import USED, TaskTable, sealed_digest, success_rule_of, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import TemporaryStore
 
 COLUMNS = (
     "episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail",
-    "changed", "ended_at",
+    "changed", "ended_at", "slot", "digest", "any_success", "last_observation_unknown",
+    "decision_seconds", "longest_decision_seconds",
 )  # fmt: skip
 METHOD = (
     f"{CONFIDENCE:.0%} intervals. Returns: bootstrap over the episodes of each task "
@@ -58,8 +69,17 @@ class BudgetUse:
 
 
 @dataclass(frozen=True)
+class DecisionTimes:
+    """The wall time that the policy took, in seconds."""
+
+    mean_per_episode: float
+    most_per_episode: float
+    longest: float  # of one decision
+
+
+@dataclass(frozen=True)
 class TaskSummary:
-    """In a recording `curve` is filled and the three scores are None."""
+    """In a recording `curve` is filled and the scores are None."""
 
     task: str
     episodes: int
@@ -74,6 +94,10 @@ class TaskSummary:
     endings: dict[str, int]
     budgets: dict[str, BudgetUse]
     curve: tuple[CurvePoint, ...]
+    last_step_success: Estimate | None  # `success_rate` is this or the next, as the request states
+    any_step_success: Estimate | None  # None in format version 1
+    distinct_episodes: int | None  # None without a result for every planned episode
+    decision_times: DecisionTimes | None = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -89,6 +113,9 @@ class Summary:
     method: str | None  # what the intervals resample; None where there are none
     notes: tuple[str, ...]
     incomplete: tuple[str, ...]  # why the run is not complete; empty if it is
+    rules: dict[str, Any] | None  # the request's deadlines, and where the policy ran
+    success_rule: str  # the step at which success counts: "last" or "any"
+    tags: dict[str, Any]
 
     @property
     def episodes(self) -> int:
@@ -104,17 +131,34 @@ class Summary:
         return {"episodes": self.episodes, **asdict(self)}
 
     def __str__(self) -> str:
-        lines = [one_line(self.title)]
+        lines = [one_line(self.title), *aligned(self.facts())]
         for each in self.tasks:
             lines += ["", one_line(each.task), *aligned(self.rows(each)), *_curve_lines(each.curve)]
         if whole := self.aggregate:
             lines += ["", "Aggregate, each task weighing the same", *aligned(aggregate_rows(whole))]
-        lines += ["", *(f"Note: {one_line(note)}" for note in self.notes)]
-        lines += [f"Incomplete: {reason}." for reason in self.incomplete[:_MOST_REASONS]]
-        lines += [self.method] if self.method else []
-        return "\n".join([*lines, f"Digest {self.digest}"])
+        return "\n".join([*lines, "", *map(one_line, self._remarks())])
 
-    __repr__ = __str__  # what a notebook shows
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        tables: list[Table] = [("", (), self.facts())]
+        for each in self.tasks:
+            heading, *curve = [row[:-1] for row in _curve_rows(each.curve)] or [[]]
+            tables += [(each.task, (), self.rows(each)), ("", heading, curve)]
+        if self.aggregate:
+            tables += [("Aggregate, each task weighing the same", (), aggregate_rows(self.aggregate))]
+        return html_of(self.title, tables, self._remarks())
+
+    def _remarks(self) -> Iterator[str]:
+        yield from (f"Note: {note}" for note in self.notes)
+        yield from (f"Incomplete: {reason}." for reason in self.incomplete[:_MOST_REASONS])
+        yield from (self.method or "").splitlines()
+        yield f"Digest {self.digest}"
+
+    def facts(self) -> list[tuple[str, str]]:
+        """What is shown of the whole run, as names and texts."""
+        rules = [("rules", rules_text(self.rules))] if self.rules else []
+        return rules + ([("tags", tags_text(self.tags))] if self.tags else [])
 
     def rows(self, task: TaskSummary) -> list[tuple[str, str]]:
         """What is shown of a task, as names and texts."""
@@ -124,8 +168,7 @@ class Summary:
             rows += [("IQM return", estimate_text(task.iqm_return))]
         elif self.kind == "evaluation":
             rows += [("no score", f"{task.no_score}.")]
-        if task.success_rate:
-            rows += [("success", estimate_text(task.success_rate, rate=True))]
+        rows += self._success_rows(task)
         if task.faults:
             worth = "" if self.fault_return is None else f", each scored as a return of {self.fault_return:g}"
             rows += [("faults", f"{task.faults:,}{worth}"), ("first fault", f"{task.first_fault}")]
@@ -136,7 +179,27 @@ class Summary:
         for name, use in task.budgets.items():
             used = f"mean {number(use.mean)}, most {number(use.most)} of {use.limit:g}"
             rows += [(f"budget {name}", f"{used}; ended {counted(use.ended, 'episode')}")]
+        if times := task.decision_times:
+            each_episode = f"mean {seconds(times.mean_per_episode)}, most {seconds(times.most_per_episode)}"
+            rows += [("decisions", f"longest {seconds(times.longest)}; all of an episode: {each_episode}")]
         return rows
+
+    def _success_rows(self, task: TaskSummary) -> list[tuple[str, str]]:
+        last, ever = task.last_step_success, task.any_step_success
+        if ever is None or ever == last:
+            return [("success", estimate_text(last, rate=True))] if last else []
+        rates = [("last", "at the last step", last), ("any", "at any step", ever)]
+        return [
+            ("success", f"{estimate_text(rate, rate=True)}  {when}{', which counts' * counts}")
+            for counts in (True, False)
+            for rule, when, rate in rates
+            if rate and counts == (rule == self.success_rule)
+        ]
+
+
+def run_html(run: StoredRun) -> str:
+    """What a notebook shows of a run."""
+    return summarise(run)._repr_html_()
 
 
 def aggregate_rows(whole: Aggregate) -> list[tuple[str, str]]:
@@ -147,8 +210,7 @@ def aggregate_rows(whole: Aggregate) -> list[tuple[str, str]]:
 def summarise(run: StoredRun, normalise: Ranges | None = None, tasks: Sequence[TaskTable] = ()) -> Summary:
     """`tasks` are the run's tables with at least `COLUMNS`, if the caller has read them already."""
     request, tasks = run.request, tasks or task_tables(run, COLUMNS)
-    if run.manifest and run.manifest.digest != run.digest:
-        raise DamagedRun(f"{run.store} holds other episodes than its manifest seals. Run `raes-gym verify`.")
+    digest = sealed_digest(run)
     fault_return = request.fault_return if request else None
     scores = [task_scores(each, fault_return) for each in tasks]
     summaries = tuple(map(_task_summary, tasks, scores))
@@ -158,18 +220,22 @@ def summarise(run: StoredRun, normalise: Ranges | None = None, tasks: Sequence[T
         policy=request.policy if request else None,
         seed=request.seed if request else None,
         fault_return=fault_return,
-        digest=run.digest,
+        digest=digest,
         tasks=summaries,
         aggregate=aggregate(tasks, scores, normalise),
         method=METHOD if any(each.mean_return or each.success_rate for each in summaries) else None,
-        notes=tuple(_notes(run, tasks)),
+        notes=tuple(notes_on(run, tasks, scores)),
         incomplete=tuple(run.unsealed),
+        rules=request.rules.model_dump() if request and request.rules else None,
+        success_rule=success_rule_of(run),
+        tags=dict(run.tags),
     )
 
 
 def _task_summary(table: TaskTable, score: TaskScores) -> TaskSummary:
-    steps, successes = table.column("steps"), score.successes
-    mean, iqm = (None, None) if score.returns is None else mean_and_iqm([score.returns])
+    steps = table.column("steps")
+    rates = {rule: _success_rate(table, score, rule) for rule in ("last", "any")}
+    mean, iqm = (None, None) if score.returns is None else mean_and_iqm([score.returns], [score.independent])
     endings, lengths = _counts(table.rows["ending"]), None
     if len(steps):
         lengths = Lengths(float(steps.mean()), float(np.median(steps)), int(steps.min()), int(steps.max()))
@@ -179,7 +245,7 @@ def _task_summary(table: TaskTable, score: TaskScores) -> TaskSummary:
         steps=int(steps.sum()),
         mean_return=mean,
         iqm_return=iqm,
-        success_rate=None if successes is None else wilson(int(successes.sum()), len(successes)),
+        success_rate=rates[table.success_rule],
         no_score=score.no_score,
         faults=int(table.column("fault").sum()),
         first_fault=_first_fault(table),
@@ -187,7 +253,25 @@ def _task_summary(table: TaskTable, score: TaskScores) -> TaskSummary:
         endings={ending.value: endings[ending] for ending in Ending if ending in endings},
         budgets=_budgets(table),
         curve=curve_of(table) if table.planned is None else (),
+        last_step_success=rates["last"],
+        any_step_success=rates["any"],
+        distinct_episodes=score.distinct or None,
+        decision_times=_decision_times(table),
     )
+
+
+def _success_rate(table: TaskTable, score: TaskScores, rule: str) -> Estimate | None:
+    successes = successes_of(table, rule) if score.independent else None
+    return None if successes is None else wilson(int(successes.sum()), len(successes), score.independent)
+
+
+def _decision_times(table: TaskTable) -> DecisionTimes | None:
+    totals, longest = (
+        table.rows[name].drop_null().to_numpy() for name in ("decision_seconds", "longest_decision_seconds")
+    )
+    if not (len(totals) and len(longest)):
+        return None
+    return DecisionTimes(float(totals.mean()), float(totals.max()), float(longest.max()))
 
 
 def _first_fault(table: TaskTable) -> str | None:
@@ -210,6 +294,10 @@ def _counts(column: pa.ChunkedArray) -> dict[str, int]:
 
 
 def _curve_lines(curve: Sequence[CurvePoint]) -> list[str]:
+    return ["", *aligned(_curve_rows(curve), right=True)] if curve else []
+
+
+def _curve_rows(curve: Sequence[CurvePoint]) -> list[list[str]]:
     if not curve:
         return []
     splits = np.array_split(np.arange(len(curve)), min(_CURVE_LINES, len(curve)))
@@ -227,47 +315,4 @@ def _curve_lines(curve: Sequence[CurvePoint]) -> list[str]:
         counts = f"{group[-1].steps:,}", f"{sum(each.episodes for each in group):,}"
         rate = [percent(mean(group, "success_rate"))] if rates else []
         rows.append([*counts, *rate, number(value, max(most, -least)), bar])
-    return ["", *aligned(rows, right=True)]
-
-
-def _notes(run: StoredRun, tasks: Sequence[TaskTable]) -> Iterator[str]:
-    """What a reader should know before trusting a run's numbers."""
-    for table in tasks:
-        wrappers = table.task.env.wrappers
-        if names := ", ".join(layer.name for layer in wrappers if layer.alters_rewards):
-            yield f"{table.label}: rewards were recorded after {names}, so returns are not the env's own."
-        if names := ", ".join(layer.name for layer in wrappers if layer.keeps_state):
-            yield f"{table.label}: {names} kept state across episodes, so each depends on those before it."
-        cut = int((table.column("ending") == Ending.RESET.value).sum())
-        if cut and cut * 2 >= len(table.rows):
-            yield (
-                f"{table.label}: reset() cut {counted(cut, 'episode')} short, which the curve leaves out. "
-                "If a time limit or another wrapper ends them, put it beneath the recorder."
-            )
-        if changed := table.rows["changed"].drop_null():
-            calls = dict.fromkeys(call for text in changed.unique().to_pylist() for call in text.split(", "))
-            yield (
-                f"{table.label}: {len(changed):,} of {counted(len(table.rows), 'episode')} ended after "
-                f"{brief(', '.join(calls))}, which may have changed the env."
-            )
-        if len({part.header.provenance.model_digest for part in table.parts}) > 1:
-            yield f"{table.label}: episodes were played on different compiled MuJoCo models."
-    for name, values in platforms_of(run).items():
-        if len(values) > 1 and name != "engine":  # the tasks of a suite may each take their own
-            yield f"The episodes differ in {name}: {' and '.join(values)}."
-    if manifest := run.manifest:
-        if retried := manifest.retried:
-            shards = counted(len(retried), "shard")
-            yield f"{shards} retried after an attempt without a result: {listed(retried)}."
-        if manifest.vouched:
-            yield "The run was resumed with a policy or env that was vouched for, and could not be checked."
-
-
-def platforms_of(run: StoredRun) -> dict[str, list[str]]:
-    """Every value that the engine, a fact of the platform or a version has in some part of the run."""
-    found: dict[str, set[str]] = {}
-    for part in run.parts:
-        origin = part.header.provenance
-        for name, value in {"engine": origin.engine, **origin.platform, **origin.versions}.items():
-            found.setdefault(name, set()).add(value)
-    return {name: sorted(values) for name, values in found.items()}
+    return rows

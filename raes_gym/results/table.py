@@ -1,5 +1,6 @@
 """A run as one Arrow table with a row for each episode."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,7 +21,8 @@ from raes_gym.runs.reader import StoredRun
 
 USED = "used."  # starts the name of a budget's column
 _AS_STORED = ("trial", "seed", "steps", "total_reward", "success", "ending", "terminated", "truncated",
-              "budget", "detail", "slot", "changed", "digest")  # fmt: skip
+              "budget", "detail", "slot", "changed", "digest", "any_success", "decision_seconds",
+              "longest_decision_seconds", "last_observation_unknown")  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,17 @@ class TaskTable:
     task: Task
     planned: int | None  # None in a recording
     max_steps: int | None
-    parts: Sequence[Part]
-    rows: pa.Table
+    success_rule: str  # the step at which success counts: "last" or "any"
+    writers: Sequence[Sequence[Part]]  # each a shard, a writer, or the shares of one vector env
+    rows: pa.Table  # in the order of `run.episodes`
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for shares in self.writers for part in shares]
+
+    def rows_by_writer(self) -> list[range]:
+        counts = (sum(part.episode_count for part in shares) for shares in self.writers)
+        return list(itertools.starmap(range, itertools.pairwise(itertools.accumulate(counts, initial=0))))
 
     def column(self, name: str) -> Any:
         return self.rows[name].to_numpy()
@@ -45,33 +56,65 @@ def episode_table(run: StoredRun) -> pa.Table:
 
 
 def task_tables(run: StoredRun, columns: Sequence[str] | None = None) -> list[TaskTable]:
-    """Reads the episode tables piece by piece. With `columns`, only these and the budgets' are kept."""
+    """Reads the episode tables piece by piece. With `columns`, only these, the index and budgets stay."""
     _refuse_lost_parts(run)
-    tasks = [each.task for each in run.request.tasks] if run.request else []
-    if run.request is None:
-        for part in run.parts:
-            if part.header.task not in tasks:
-                tasks.append(part.header.task)
-    labels = _labels(tasks)
-    parts: list[list[Part]] = [[] for _ in tasks]
-    pieces = [
-        [_rows(EPISODE_SCHEMA.empty_table(), 0, label, task, columns)]
-        for label, task in zip(labels, tasks, strict=True)
-    ]
-    first = 0
-    for part in run.parts:
-        number = part.shard.task if part.shard else tasks.index(part.header.task)
-        parts[number].append(part)
-        for piece in _combined(part.batches()):
+    request, order = run.request, run.episodes.order
+    tasks = [each.task for each in request.tasks] if request else []
+
+    def number_of(shares: Sequence[Part]) -> int:
+        if shares[0].shard:
+            return shares[0].shard.task
+        if (task := _task_of(shares)) not in tasks:
+            tasks.append(task)
+        return tasks.index(task)
+
+    numbered = [(number_of(shares), shares) for shares in run.episodes.by_writer]
+    labels, first = _labels(tasks), 0
+    pieces: list[list[pa.Table]] = [[] for _ in tasks]
+    writers: list[list[Sequence[Part]]] = [[] for _ in tasks]
+    for number, neighbours in itertools.groupby(numbered, lambda each: each[0]):
+        together = [shares for _, shares in neighbours]
+        writers[number] += together
+        for piece in _combined(batch for shares in together for part in shares for batch in part.batches()):
             pieces[number].append(_rows(piece, first, labels[number], tasks[number], columns))
             first += len(piece)
     tables = []
-    for number, task in enumerate(tasks):
-        planned = run.request.tasks[number] if run.request else None
+    for number, (label, task) in enumerate(zip(labels, tasks, strict=True)):
+        planned = request.tasks[number] if request else None
         episodes, max_steps = (planned.episodes, planned.max_steps) if planned else (None, None)
-        rows = pa.concat_tables(pieces[number])
-        tables.append(TaskTable(labels[number], task, episodes, max_steps, parts[number], rows))
+        rows = pa.concat_tables(
+            pieces[number] or [_rows(EPISODE_SCHEMA.empty_table(), 0, label, task, columns)]
+        )
+        if order is not None:
+            rows = rows.set_column(0, "episode", [order.argsort()[rows["episode"]]]).sort_by("episode")
+        tables.append(
+            TaskTable(label, task, episodes, max_steps, success_rule_of(run), writers[number], rows)
+        )
     return tables
+
+
+def success_rule_of(run: StoredRun) -> str:
+    return (run.request and run.request.success) or "last"
+
+
+def sealed_digest(run: StoredRun) -> str:
+    if run.manifest and run.manifest.digest != run.digest:
+        raise DamagedRun(f"{run.store} holds other episodes than its manifest seals. Run `raes-gym verify`.")
+    return run.digest
+
+
+def _task_of(shares: Sequence[Part]) -> Task:
+    """The task of a whole vector env. Each of its processes knows only its own slots' recipes."""
+    task = shares[0].header.task
+    if len(shares) == 1 or not (places := [part.header.share for part in shares if part.header.share]):
+        return task
+    starts = [*(each.first_slot for each in places), places[0].all_slots]
+    others = {}
+    for part, slots in zip(shares, itertools.pairwise(starts), strict=True):
+        own = part.header.task
+        named = (own.slot_recipes or ()) if own.env == task.env else range(*slots)
+        others |= {slot: own.recipe_of(slot) for slot in named if own.recipe_of(slot) != task.env}
+    return task.model_copy(update={"slot_recipes": others or None})
 
 
 def _refuse_lost_parts(run: StoredRun) -> None:
@@ -110,26 +153,35 @@ def _rows(
     stored: pa.Table, first: int, label: str, task: Task | None, columns: Sequence[str] | None = None
 ) -> pa.Table:
     bounds = task.bounds if task else None
-    overspent = pc.and_(
-        pc.is_in(stored["budget"], pa.array(bounds.fault_budgets if bounds else [], pa.string())),
-        pc.is_valid(stored["unapplied_action"]),
-    )
-    rows = {
-        "episode": np.arange(first, first + len(stored)),
-        "task": pa.repeat(label, len(stored)),
-        "episode_id": pc.binary_join_element_wise(
-            stored["lineage"], stored["sequence_number"].cast(pa.string()), "-e"
-        ),
-        **{name: stored[name] for name in _AS_STORED},
-        "fault": pc.or_(pc.is_in(stored["ending"], pa.array(sorted(FAULTS))), overspent),
-        "ended_at": pa.array(
-            (stored["ended_at"].to_numpy() * 1e6).astype(np.int64), pa.timestamp("us", "UTC")
-        ),
-    }
+
+    def column(name: str) -> Any:
+        match name:
+            case "episode":
+                return np.arange(first, first + len(stored))
+            case "task":
+                return pa.repeat(label, len(stored))
+            case "episode_id":
+                number = stored["sequence_number"].cast(pa.string())
+                return pc.binary_join_element_wise(stored["lineage"], number, "-e")
+            case "fault":
+                return _faults(stored, bounds.fault_budgets if bounds else [])
+            case "ended_at":
+                return pa.array((stored[name].to_numpy() * 1e6).astype(np.int64), pa.timestamp("us", "UTC"))
+        return stored[name]
+
+    names = columns or ("task", "episode_id", *_AS_STORED, "fault", "ended_at")
     # Copied, as a column of a batch would keep the whole batch in memory.
-    kept = pa.table({name: rows[name] for name in columns or rows}).take(np.arange(len(stored)))
+    kept = pa.table({name: column(name) for name in ("episode", *names)}).take(np.arange(len(stored)))
     if bounds and bounds.limits:
         used = json.loads(f"[{','.join(text or '{}' for text in stored['budget_used'].to_pylist())}]")
         for name in bounds.limits:
             kept = kept.append_column(USED + name, pa.array([each.get(name) for each in used], pa.float64()))
     return kept
+
+
+def _faults(stored: pa.Table, fault_budgets: Sequence[str]) -> Any:
+    faults = pc.is_in(stored["ending"], pa.array(sorted(FAULTS), pa.string()))
+    if not fault_budgets:
+        return faults
+    spent = pc.is_in(stored["budget"], pa.array(fault_budgets, pa.string()))
+    return pc.or_(faults, pc.and_(spent, pc.is_valid(stored["unapplied_action"])))

@@ -12,16 +12,19 @@ import numpy as np
 from raes_gym.core.batches import dig
 from raes_gym.core.errors import NotStored
 from raes_gym.core.facts import Turn
+from raes_gym.core.space_json import reading
 from raes_gym.core.wording import counted, one_line
+from raes_gym.episodes.entry import TRANSCRIPT, USAGE
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
-from raes_gym.results.phrases import aligned, brief, number
+from raes_gym.results.phrases import aligned, brief, number, seconds
 from raes_gym.scenarios.key_paths import CONTRACT_PREFIX, locate, span_of
 
 if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Channel
 
 _MOST_VALUES = 6
+_TOKENS = ("input_tokens", "output_tokens")
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,19 @@ class EpisodeDescription:
     timeline: list[tuple[str, str]]  # RAES's name for each event, and what it says
     channels: list[ChannelDescription]
     otherwise: str  # what holds for values in no channel
+    transcript: list[tuple[str, str]]  # what the participant noted with each action
 
     def __str__(self) -> str:
         view = [
             ("sees" if each.shown else "withheld", each.name, each.source, each.at_reset)
             for each in self.channels
         ]
+        said = ["", "Transcript, in the participant's own words", *aligned(self.transcript)]
         return "\n".join([
             one_line(f"Episode {self.episode_id}"), *aligned(self.facts),
             "", "RAES timeline", *aligned(self.timeline),
             "", "The participant's view, with values at reset", *aligned(view), f"  {self.otherwise}",
+            *(said if self.transcript else ()),
         ])  # fmt: skip
 
 
@@ -62,7 +68,7 @@ def describe_episode(episode: Episode) -> EpisodeDescription:
         channels, otherwise = list(_channels(episode)), "Whatever no channel shows was withheld."
     else:
         channels, otherwise = list(_channels(episode)), "No scenario bounded it: nothing was withheld."
-    return EpisodeDescription(episode.episode_id, facts, timeline, channels, otherwise)
+    return EpisodeDescription(episode.episode_id, facts, timeline, channels, otherwise, _transcript(episode))
 
 
 def records_of(episode: Episode) -> dict[str, Any]:
@@ -87,6 +93,11 @@ def records_of(episode: Episode) -> dict[str, Any]:
         **episode.outcome._asdict(),
         "budget_used": episode.budget_used,
         "digest": episode.digest,
+        "any_success": episode.entry.any_success,
+        "decision_seconds": episode.entry.decision_seconds,
+        "longest_decision_seconds": episode.entry.longest_decision_seconds,
+        "transcript": [{"step": note.step + 1, "note": note.text} for note in episode.notes(TRANSCRIPT)],
+        "self_reported_usage": [{"step": step + 1, **usage} for step, usage in _usage(episode).items()],
         "lifecycle": _lifecycle(episode),
         "decision_surface": surface,
         "context_view": view,
@@ -102,7 +113,9 @@ def _facts(episode: Episode) -> Iterator[tuple[str, str]]:
         yield "seed", str(episode.seed)
     yield "return", f"{number(episode.total_reward)} in {counted(episode.steps, 'step')}"
     yield "ending", f"{episode.ending}{f' ({outcome.budget})' if outcome.budget else ''}"
-    if outcome.success is not None:
+    if episode.entry.any_success and not outcome.success:
+        yield "success", "at an earlier step, but not at the last"
+    elif outcome.success is not None:
         yield "success", "yes" if outcome.success else "no"
     if outcome.detail:
         yield "detail", brief(outcome.detail)
@@ -110,7 +123,32 @@ def _facts(episode: Episode) -> Iterator[tuple[str, str]]:
         yield "unapplied action", brief(outcome.unapplied_action)
     for name, used in episode.budget_used.items():
         yield f"budget {name}", f"{used:.6g} of {limits[name]:g}"
+    total, longest = episode.entry.decision_seconds, episode.entry.longest_decision_seconds
+    if total is not None and longest is not None:
+        yield "decisions", f"{seconds(total)} in all, longest {seconds(longest)}"
+    if usage := _usage(episode):
+        yield "tokens", _tokens(list(usage.values()))
+    if episode.entry.last_observation_unknown:
+        yield "last observation", "unknown: the env reset in the same step, and gave no final_obs"
     yield "digest", episode.digest
+
+
+def _usage(episode: Episode) -> dict[int, dict[str, int]]:
+    """By the number of steps before the action."""
+    with reading(f"The token usage of episode {episode.episode_id}"):
+        stated = {note.step: dict(json.loads(note.text)) for note in episode.notes(USAGE)}
+        return {step: {name: int(each.get(name) or 0) for name in _TOKENS} for step, each in stated.items()}
+
+
+def _tokens(usages: list[dict[str, int]]) -> str:
+    read, written = (sum(each[name] for each in usages) for name in _TOKENS)
+    return f"{read:,} in, {written:,} out, self-reported"
+
+
+def _transcript(episode: Episode) -> list[tuple[str, str]]:
+    said = [(note.step, note.text) for note in episode.notes(TRANSCRIPT)]
+    said += [(step, f"(tokens: {_tokens([usage])})") for step, usage in _usage(episode).items()]
+    return [(f"step {step + 1:,}", text) for step, text in sorted(said, key=lambda each: each[0])]
 
 
 def _lifecycle(episode: Episode) -> list[dict[str, Any]]:

@@ -71,7 +71,7 @@ def test_text_from_a_run_stays_text_in_the_terminal(cli, verb):
 
 
 def test_show_prints_one_episodes_records(cli):
-    scenario = raes_gym.write_scenario(PAYS, "s.sdl.yaml", hide=["1"])
+    scenario = raes_gym.write_scenario(PAYS, "s.sdl.yaml", env_kwargs={"length": 4}, hide=["1"])
     episode = recorded(range(8), "run", gym.make(PAYS, length=4), scenario=scenario).episodes[1]
     code, text = cli("show", "run", "--episode", 1)
     timeline = text.partition("RAES timeline\n")[2].partition("\n\n")[0]
@@ -158,7 +158,7 @@ def test_exporting_an_incomplete_run_says_so(cli):
         ("show run --normalise Hopper-v5", "TASK=LOW:HIGH"),
         ("compare run nowhere", "There is no run"),
         ("report run --out .", "not a file"),
-        ("export run --format csv --out out", "raes, minari, archetype"),
+        ("export run --format csv --out out", "Choose one of raes, minari"),
         ("export run --format raes --out out --frames 8", "no option frames"),
         ("export run --format minari --out out --view all", "participant, simulator"),
         ("export run --format archetype --out out", "v1"),
@@ -174,13 +174,14 @@ def test_mistakes_exit_2_with_a_remedy_and_leave_nothing(cli, line, said):
 @pytest.mark.parametrize(
     ("line", "package", "module", "extra"),
     [
-        ("report run --out a.html", "jinja2", "report.page", "report"),
+        ("report run --out a.html", "jinja2", "report", "report"),
         ("export run --format minari --out out", "h5py", "exports.minari_export", "minari"),
     ],
 )
 def test_a_missing_extra_is_named(cli, monkeypatch, line, package, module, extra):
     scored([1], "run")
     monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.delitem(sys.modules, f"raes_gym.results.{module}", raising=False)
+    for name in [each for each in sys.modules if each.startswith(f"raes_gym.results.{module}")]:
+        monkeypatch.delitem(sys.modules, name)
     code, text = cli(*line.split())
     assert (code, f'".[{extra}]"' in text) == (2, True)

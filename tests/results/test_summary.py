@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import gymnasium as gym
 import numpy as np
@@ -104,10 +105,10 @@ def test_a_retry_and_vouching_are_disclosed():
 
 def test_parts_from_different_platforms_are_disclosed(monkeypatch):
     assert recorded([1], "run").summary().notes == ()
-    elsewhere = {**provenance._versions(), "numpy": "0.1"}
+    elsewhere = {**provenance._versions(), "raes": "0.1"}
     monkeypatch.setattr(provenance, "_versions", lambda: elsewhere)
     assert recorded([1], "run").summary().notes == (
-        f"The episodes differ in numpy: 0.1 and {np.__version__}.",
+        f"The episodes differ in raes: 0.1 and {version('raes')}.",
     )
 
 

@@ -1,25 +1,31 @@
-"""The report's figures, as SVG. They hold no text from a run: names go into the captions."""
+"""The figures of a report, as SVG, and the style that a study's share."""
 
 import base64
+import colorsys
 import io
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from raes_gym.core.wording import one_line
+from raes_gym.results.curve import CurvePoint
 from raes_gym.results.intervals import Estimate, Floats
-from raes_gym.results.scores import CurvePoint
 
 # Okabe and Ito's palette, which readers with any colour vision can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _INK, _GRID = "#30363d", "#e6e8eb"
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "font.sans-serif": ["Helvetica", "Arial", "Liberation Sans", "DejaVu Sans"],
+    "text.parse_math": False,  # names stay text
+    "pdf.fonttype": 42,  # journals refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "raes-gym",
     "axes.spines.top": False,
@@ -32,6 +38,24 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": _INK,
 }
 _MOST_BINS = 40
+HEIGHT = 2.3  # inches
+MOST_LINES = len(_COLOURS)  # that one chart can keep apart
+
+Bar: TypeAlias = tuple[str, Estimate, str]  # its name, estimate and colour
+
+
+def colours(count: int) -> list[str]:
+    """No two alike. Beyond the palette, hues are spread evenly, and neighbours differ in lightness too."""
+    if count <= len(_COLOURS):
+        return list(_COLOURS[:count])
+    shades = ((0.58 + number / count, (0.3, 0.62, 0.45)[number % 3]) for number in range(count))
+    return [to_hex(colorsys.hls_to_rgb(hue % 1, lightness, 0.75)) for hue, lightness in shades]
+
+
+def label(name: str, most: int = 36) -> str:
+    """Its two ends, where runs' names tend to differ."""
+    text = one_line(name)
+    return text if len(text) <= most else f"{text[: most // 2 - 1]}...{text[2 - most // 2 :]}"
 
 
 def data_uri(media_type: str, content: bytes) -> str:
@@ -75,7 +99,7 @@ def curves(lines: Sequence[tuple[Sequence[CurvePoint], str]], *, success: bool =
             steps = [each.steps for each in points]
             values = np.array([each.success_rate if success else each.mean_return for each in points], float)
             axes.plot(steps, values, color=colour, lw=1.5, marker="." if len(points) < 30 else "")
-            if not success:
+            if not success and len(lines) <= MOST_LINES:
                 lower, upper = zip(
                     *((each.lower_quartile, each.upper_quartile) for each in points), strict=True
                 )
@@ -86,7 +110,34 @@ def curves(lines: Sequence[tuple[Sequence[CurvePoint], str]], *, success: bool =
             axes.set_ylim(-0.03, 1.03)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
 
-    return _figure(draw, "steps", "success" if success else "return")
+    return _figure(draw, "env steps", "success" if success else "return")
+
+
+def bars(rows: Sequence[Bar], x_label: str) -> str:
+    return _figure(lambda axes: draw_bars(axes, rows), x_label, "", height_of_bars(len(rows)))
+
+
+def height_of_bars(count: int) -> float:
+    return 0.6 + 0.22 * count
+
+
+def draw_bars(axes: Axes, rows: Sequence[Bar], *, rate: bool = False, even_odds: bool = False) -> None:
+    """For each row, its interval as a bar and its value as a tick."""
+    for place, (_, estimate, colour) in enumerate(rows):
+        if estimate.low is not None and estimate.high is not None:
+            axes.barh(place, estimate.high - estimate.low, 0.6, estimate.low, color=colour, alpha=0.75)
+        axes.plot([estimate.value] * 2, [place - 0.3, place + 0.3], color=_INK, lw=1.5)
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(rows)), [label(name) for name, _, _ in rows])
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=4)
+    if rate:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    if even_odds:
+        axes.axvline(0.5, color=_INK, lw=0.8, ls="--")
+        axes.set_xlim(-0.03, 1.03)
+        axes.set_xticks([0, 0.5, 1])
 
 
 def _edges(values: Floats, limit: float | None) -> Floats:
@@ -102,14 +153,31 @@ def _edges(values: Floats, limit: float | None) -> Floats:
     return np.linspace(low, high, bins + 1, dtype=np.float64)
 
 
-def _figure(draw: Callable[[Axes], None], x_label: str, y_label: str) -> str:
-    # From the defaults, as a user's settings could ask for LaTeX or for colours that hide on this page.
-    with matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE}):
-        figure = Figure(figsize=(4.4, 2.3), layout="constrained")
-        axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
-        axes.grid(axis="y", color=_GRID, lw=0.6)
-        axes.locator_params(nbins=6)
+def _figure(draw: Callable[[Axes], None], x_label: str, y_label: str, height: float = HEIGHT) -> str:
+    def labelled(axes: Axes) -> None:
+        axes.set(xlabel=x_label, ylabel=y_label)
         draw(axes)
-        svg = io.BytesIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return data_uri("image/svg+xml", svg.getvalue())
+
+    return svg(labelled, height)
+
+
+def svg(draw: Callable[[Axes], None], height: float) -> str:
+    """A data URI."""
+    with style():
+        figure = Figure(figsize=(4.4, height), layout="constrained")
+        draw(axes_in(figure, 1, 1, 1))
+        drawn = io.BytesIO()
+        figure.savefig(drawn, format="svg", metadata={"Date": None, "Creator": None})
+    return data_uri("image/svg+xml", drawn.getvalue())
+
+
+def style() -> AbstractContextManager[None]:
+    # From the defaults, as a user's settings could ask for LaTeX or for colours that hide on this page.
+    return matplotlib.rc_context({**matplotlib.rcParamsDefault, **_STYLE})
+
+
+def axes_in(figure: Figure | SubFigure, rows: int, columns: int, number: int) -> Axes:
+    axes = figure.add_subplot(rows, columns, number)
+    axes.grid(axis="y", color=_GRID, lw=0.6)
+    axes.locator_params(nbins=6)
+    return axes
