@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -125,6 +126,7 @@ def test_a_transcript_is_shown_as_text_with_its_tokens(opened, cli):
     env = raes_gym.RaesWrapper(gym.make(PAYS, length=2), "run")
     env.reset(seed=0)
     for said in (MARKUP, "so\x1b[2J\ndigest  forged"):
+        env.slot.empty_buffer()
         env.slot.episodes.note(0, TRANSCRIPT, said)
         env.slot.episodes.note(0, USAGE, '{"input_tokens": 700, "output_tokens": 4}')
         env.step(np.ones(1))
@@ -164,3 +166,13 @@ def test_a_file_is_replaced_only_on_request():
     assert Path("report.html").read_text() == "mine"
     raes_gym.report("run", "report.html", videos=False, overwrite=True)
     assert Path("report.html").read_text().startswith("<!doctype html>")
+
+
+def test_the_page_of_a_study_fits_a_phone_and_keeps_names_as_text(opened):
+    groups = {name: [scored([k + len(name)]) for k in (1, 2)] for name in (MARKUP, "$\\frac$")}
+    groups[MARKUP] += [recorded(range(k + 3), f"training-{k}") for k in (1, 2)]
+    page = opened(SimpleNamespace(path=raes_gym.study(groups).write("study.html")))
+    assert texts(page, "section:first-of-type [data-label=Group]") == list(groups)
+    assert texts(page, "[data-label=IQM] b") == [f"{len(MARKUP) + 1.5:.2f}", "8.50"]
+    assert texts(page, "figcaption b")[3:] == ["Performance profile", "Probability of improvement", PAYS]
+    assert page.locator("script, [onerror]").count() == 0
