@@ -75,9 +75,10 @@ def policy_for(
     horizon = getattr(policy, "horizon", None) if chunked else None
     if horizon is not None:
         horizon = whole_number("A chunked policy's horizon", horizon, 1)
+    versions = policy.versions if isinstance(policy, SB3Policy) else versions_behind(policy)
     identity, pinned = _identity(policy, policy_id)
     return LoadedPolicy(
-        policy, identity, pinned, batched, width, chunked, horizon, versions_behind(policy), above
+        policy, identity, pinned, batched, width, chunked, horizon, versions, above
     )
 
 
@@ -94,6 +95,8 @@ def _identity(policy: Any, policy_id: str | None) -> tuple[str, bool]:
         policy_id = getattr(policy, "policy_id", None)
     if policy_id is not None:
         return check_policy_id(policy_id), True
+    if isinstance(policy, SB3Policy):
+        return f"unpinned:{policy.digest}", False
     if is_torch_module(policy):
         digest = f"torch:{torch_digest(policy)}"
         return (digest, True) if is_pinned(policy) else (f"unpinned:{digest}", False)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import hashlib
+import inspect
 import os
 import pickle
 from collections.abc import Iterator, Mapping
@@ -17,13 +18,26 @@ from numpy.typing import NDArray
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import ConstantSchedule
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecFrameStack, VecNormalize
 
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import InputError
 from raes_gym.core.model import json_checksum
 from raes_gym.core.space_json import space_to_json
-from raes_gym.evaluation.policies.process_state import one_torch_thread
+from raes_gym.evaluation.policies.process_state import borrowed_globals
+from raes_gym.evaluation.policies.sb3_layout import Layout
+from raes_gym.evaluation.policies.torch_module import is_plain
+
+_OWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "torch.")
+# Arguments of a network that only its training reads, or that show in its layers and weights.
+_NOT_FOR_THE_DIGEST = {
+    *("net_arch", "activation_fn", "ortho_init", "log_std_init", "optimizer_class", "optimizer_kwargs"),
+    *("n_critics", "use_sde", "squash_output", "normalize_images", "lstm_hidden_size", "n_lstm_layers"),
+}
+_REMEDY = (
+    "Name their file (vecnormalize=FILE, or --vecnormalize FILE), or say that it needs none "
+    "(vecnormalize=False, or --vecnormalize none)."
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,21 +66,35 @@ class FrozenModel:
     weights: dict[str, NDArray[Any]]
     exploration_rate: float  # DQN's share of random actions
     normalisers: Normalisers
+    frames: int | None  # that `VecFrameStack` joined; None where only its spaces could tell
 
     def network(self) -> Any:
         """A new SB3 policy with these weights. It leaves PyTorch's random state as it was."""
-        with torch.random.fork_rng(devices=[]), one_torch_thread():
-            network = self.policy_class(
-                self.observation_space, self.action_space, ConstantSchedule(0), **self.policy_kwargs
-            )
+        parameters = inspect.signature(self.policy_class).parameters.values()
+        has_rate = any(each.name == "lr_schedule" or each.kind is each.VAR_POSITIONAL for each in parameters)
+        rate = [ConstantSchedule(0)] if has_rate else []  # ARS has none
+        with borrowed_globals():
+            network = self.policy_class(self.observation_space, self.action_space, *rate, **self.policy_kwargs)
             network.load_state_dict({name: torch.tensor(values) for name, values in self.weights.items()})
         return network
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the digest covers all that decides its actions: none of its code is the user's own."""
+        deciding = [value for key, value in self.policy_kwargs.items() if not key.startswith("optimizer_")]
+        return all(map(_is_stock, [self.policy_class, *deciding]))
 
     def digest(self, deterministic: bool) -> str:
         with _reading("The model's network"):
             network = self.network()
+        settings = {
+            key: repr(value)
+            for key, value in self.policy_kwargs.items()
+            if key not in _NOT_FOR_THE_DIGEST and _is_stock(value)
+        }
         return json_checksum(
             {
+                **({"settings": settings} if settings else {}),
                 "layers": [type(layer).__name__ for layer in network.modules()],
                 "squash_output": network.squash_output,
                 "normalize_images": network.normalize_images,
@@ -82,13 +110,14 @@ class FrozenModel:
         )
 
 
-def freeze(model: Any, vecnormalize: Any) -> FrozenModel:
+def freeze(model: Any, vecnormalize: Any, frames: int | None) -> FrozenModel:
     """The arguments are `SB3Policy`'s."""
     if isinstance(model, BaseAlgorithm):
         settings, weights, name = vars(model), model.get_parameters()["policy"], "This model"
         path = None
         if vecnormalize is None:
             vecnormalize = model.get_vec_normalize_env()
+        frames = frames or _frames_of(model)
     elif isinstance(model, str | os.PathLike):
         path, name = Path(model), str(model)
         settings, weights = _load_model(path)
@@ -98,12 +127,51 @@ def freeze(model: Any, vecnormalize: Any) -> FrozenModel:
         _refuse_to_guess(name, settings, path)
         vecnormalize = False
     kwargs = {**settings["policy_kwargs"], **({"use_sde": True} if settings["use_sde"] else {})}
-    return FrozenModel(
+    frozen = FrozenModel(
         settings["policy_class"],
         *copy.deepcopy((kwargs, settings["observation_space"], settings["action_space"])),
         {key: tensor.numpy(force=True).copy() for key, tensor in weights.items()},
         float(settings.get("exploration_rate", 0)),
-        {} if vecnormalize is False else _normalisers(vecnormalize, settings["observation_space"]),
+        {} if vecnormalize is False else _normalisers(vecnormalize, settings["observation_space"], frames),
+        frames,
+    )
+    if isinstance(model, BaseAlgorithm):
+        _refuse_alterations(model, frozen)
+    return frozen
+
+
+def _is_stock(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return all(map(_is_stock, value.values() if isinstance(value, dict) else value))
+    return value.__module__.startswith(_OWN_PACKAGES) if isinstance(value, type) else is_plain(value)
+
+
+def _frames_of(model: BaseAlgorithm) -> int | None:
+    env, counts = model.env, []
+    while isinstance(env, VecEnvWrapper):
+        counts += [env.stacked_obs.n_stack] if isinstance(env, VecFrameStack) else []
+        env = env.venv
+    if len(counts) > 1:
+        raise InputError("This model is beneath two VecFrameStacks. Use one, or a Gymnasium wrapper.")
+    return None if env is None else next(iter(counts), 1)
+
+
+def _refuse_alterations(model: BaseAlgorithm, frozen: FrozenModel) -> None:
+    """The network is built anew from its arguments, which would drop what was done to it since."""
+    live = model.policy
+    with _reading("The model's network"):
+        is_altered = repr(frozen.network()) != repr(live)
+    if is_altered:
+        found = "layers that were changed after it was made"
+    elif not getattr(model.predict, "__module__", "").startswith(_OWN_PACKAGES):
+        found = "a predict() of its own"
+    elif any(each._forward_hooks or each._forward_pre_hooks for each in live.modules()) and frozen.is_pinned:
+        found = "forward hooks"
+    else:
+        return
+    raise InputError(
+        f"This model has {found}, which a copy of its network would lack. "
+        "Give a function that calls model.predict and returns the action."
     )
 
 
@@ -131,12 +199,27 @@ def _refuse_to_guess(name: str, settings: Mapping[str, Any], path: Path | None) 
         sign = f"has a normaliser beside it, {beside[0]}"
     elif _trained_normalised(settings):
         sign = "was trained under VecNormalize"
+    elif _cannot_tell(settings):
+        sign = "does not show whether it was trained under VecNormalize"
     else:
         return
     raise InputError(
-        f"{name} {sign}. A saved model lacks those statistics, and scores wrongly without them. Name their "
-        "file (vecnormalize=FILE, or --vecnormalize FILE), or say that it needs none (vecnormalize=False, "
-        "or --vecnormalize none)."
+        f"{name} {sign}. A saved model lacks those statistics, and scores wrongly without them. {_REMEDY}"
+    )
+
+
+def _cannot_tell(settings: Mapping[str, Any]) -> bool:
+    """An off-policy model that was trained on float32 looks the same with a normaliser and without."""
+    raw, seen = settings.get("_last_original_obs"), settings.get("_last_obs")
+    if "buffer_size" not in settings or raw is None:
+        return False
+    if seen is not None and settings.get("env") is not None:  # it is still on the env that it learned in
+        return False
+    space = settings["observation_space"]
+    parts = [(space[key], raw[key]) for key in raw] if isinstance(raw, dict) else [(space, raw)]
+    return any(
+        isinstance(part, spaces.Box) and part.dtype.kind == "f" and (seen is None or values.dtype == np.float32)
+        for part, values in parts
     )
 
 
@@ -162,7 +245,7 @@ def _normaliser_files(model: Path) -> Iterator[Path]:
                     yield path
 
 
-def _normalisers(given: Any, space: Space) -> Normalisers:
+def _normalisers(given: Any, space: Space, frames: int | None) -> Normalisers:
     source = given
     if isinstance(given, str | os.PathLike):
         with _reading(given), Path(given).open("rb") as file:
@@ -174,8 +257,7 @@ def _normalisers(given: Any, space: Space) -> Normalisers:
     statistics: Any = source.obs_rms if isinstance(source.obs_rms, dict) else {None: source.obs_rms}
     parts: Any = space.spaces if isinstance(space, spaces.Dict) else {None: space}
     for key, each in statistics.items():
-        # Sorted, because SB3 moves an image's channels to the front above the normaliser.
-        if key not in parts or sorted(each.mean.shape) != sorted(parts[key].shape):
+        if key not in parts or not _could_feed(each.mean.shape, parts[key].shape, frames):
             raise InputError(
                 f"The normaliser is for observations in {source.observation_space}, but the model takes "
                 f"{space}. Give the one that this model was trained under."
@@ -184,6 +266,12 @@ def _normalisers(given: Any, space: Space) -> Normalisers:
         key: Normaliser(each.mean.copy(), np.sqrt(each.var + source.epsilon), float(source.clip_obs))
         for key, each in statistics.items()
     }
+
+
+def _could_feed(shape: Any, taken: Any, frames: int | None) -> bool:
+    """SB3 may have moved an image's channels, or stacked frames, above the normaliser."""
+    layout = Layout.between(shape, taken)
+    return layout is not None and (frames is None or layout.frames in (1, frames))
 
 
 def _fingerprint(values: NDArray[Any]) -> list[Any]:

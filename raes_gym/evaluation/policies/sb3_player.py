@@ -8,16 +8,40 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.distributions import (
     SquashedDiagGaussianDistribution,
     StateDependentNoiseDistribution,
 )
 
+from raes_gym.core.batches import Space
 from raes_gym.core.errors import InputError
 from raes_gym.evaluation.policies.process_state import one_torch_thread
-from raes_gym.evaluation.policies.sb3_model import FrozenModel
+from raes_gym.evaluation.policies.sb3_layout import FrameStack, Layout, Shape
+from raes_gym.evaluation.policies.sb3_model import FrozenModel, Normaliser
 
 Generator = np.random.Generator
+
+
+class _Feed:
+    def __init__(self, shape: Shape, taken: Space, normaliser: Normaliser | None) -> None:
+        self.shape = shape
+        layout = Layout.between(shape[1:], taken.shape) if isinstance(taken, spaces.Box) else None
+        self._layout = layout or Layout(False, 1, 0)
+        self._stack = FrameStack(self._layout) if self._layout.frames > 1 else None
+        self._before = self._after = None
+        if normaliser:
+            own = Layout.between(normaliser.mean.shape, taken.shape or ()) or self._layout
+            if own.frames not in (1, self._layout.frames):
+                raise InputError("The normaliser is for other observations. Give the one of training.")
+            turned = Normaliser(own.turned(normaliser.mean), own.turned(normaliser.deviation), normaliser.clip)
+            self._before, self._after = (turned, None) if own.frames > 1 else (None, turned)
+
+    def __call__(self, batch: Any, starts: Any) -> Any:
+        batch = self._layout.turned(batch)
+        batch = self._before(batch) if self._before else batch
+        batch = self._stack.push(batch, starts) if self._stack else batch
+        return self._after(batch) if self._after else batch
 
 
 class Player:
@@ -32,6 +56,7 @@ class Player:
         self._network.set_training_mode = lambda mode: None
         self._maskable = "action_masks" in inspect.signature(self._network.predict).parameters
         self._state: Any = None
+        self._feeds: dict[str | None, _Feed] = {}
         self._starting: set[int] = set()
         # Rows that only pad the batch never get a seed.
         self._rngs: dict[int, Generator] = collections.defaultdict(np.random.default_rng)
@@ -54,20 +79,15 @@ class Player:
                 "This model learned with action masks, and would score wrongly without them. "
                 "Evaluate it where they come from: on its scenario, or on an env with action_masks()."
             )
-        normalisers = self._model.normalisers
-        if isinstance(observations, dict):
-            width = len(next(iter(observations.values())))
-            observations = observations | {
-                key: scale(observations[key]) for key, scale in normalisers.items()
-            }
-        else:
-            width = len(observations)
-            observations = normalisers[None](observations) if normalisers else observations
+        parts = observations if isinstance(observations, dict) else {None: observations}
+        width = len(next(iter(parts.values())))
         if self._state and self._state[0].shape[1] != width:  # another evaluation has begun
             self._state = None
         starts = np.zeros(width, bool)
         starts[list(self._starting)] = True
         self._starting.clear()
+        parts = {key: self._fed(key, np.asarray(values), starts) for key, values in parts.items()}
+        observations = parts.get(None, parts)
         masks = {"action_masks": action_masks} if self._maskable else {}
         with one_torch_thread():
             actions, self._state = self._network.predict(
@@ -76,6 +96,15 @@ class Player:
         if not self._deterministic and self._model.exploration_rate:
             self._explore(actions)
         return actions
+
+    def _fed(self, key: str | None, batch: Any, starts: Any) -> Any:
+        """One array of the observations, as the wrappers of training would have passed it on."""
+        if key not in self._feeds or self._feeds[key].shape != batch.shape:
+            space: Any = self._model.observation_space
+            self._feeds[key] = _Feed(
+                batch.shape, space if key is None else space[key], self._model.normalisers.get(key)
+            )
+        return self._feeds[key](batch, starts)
 
     def _explore(self, actions: Any) -> None:
         choices = self._network.action_space.n
