@@ -68,6 +68,9 @@ def run(
         str | None, typer.Option(metavar="FILE", help="An SB3 model's normaliser, or 'none'.")
     ] = None,
     stochastic: Annotated[bool, typer.Option("--stochastic", help="Sample an SB3 model's actions.")] = False,
+    frame_stack: Annotated[
+        int | None, typer.Option(metavar="N", help="The n_stack of an SB3 model's VecFrameStack.")
+    ] = None,
     fault_return: FaultReturn = None,
     success: Success = "last",
     deadline: Deadline = None,
@@ -95,7 +98,7 @@ def run(
         # What a policy or env prints must not mix with the result.
         with contextlib.redirect_stdout(sys.stderr), _terminating_as_ctrl_c(signal.default_int_handler):
             named = [env_named(each) for each in envs]
-            participant = _policy(policy, vecnormalize, stochastic)
+            participant = _policy(policy, vecnormalize, stochastic, frame_stack)
             finished = evaluate(named, participant, out=out, workers=workers, on=on, **_options(context))
     except SystemExit as error:
         say(
@@ -174,14 +177,18 @@ def _tags(pairs: list[str] | None) -> dict[str, Any] | None:
     return tags or None
 
 
-def _policy(name: str | None, vecnormalize: str | None, stochastic: bool) -> Any:
+def _policy(
+    name: str | None, vecnormalize: str | None, stochastic: bool, frame_stack: int | None = None
+) -> Any:
     from raes_gym.evaluation.policies.sb3_policy import SB3Policy
 
-    if vecnormalize is None and not stochastic:
+    if vecnormalize is None and frame_stack is None and not stochastic:
         return name
     if name is None or not name.lower().endswith(".zip"):
-        raise InputError("--vecnormalize and --stochastic go with an SB3 model. Give --policy MODEL.zip.")
-    return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, deterministic=not stochastic)
+        raise InputError(
+            "--vecnormalize, --stochastic and --frame-stack go with an SB3 model. Give --policy MODEL.zip."
+        )
+    return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, not stochastic, frame_stack)
 
 
 def serve(

@@ -19,7 +19,14 @@ from raes_gym.core.errors import ActionRefused
 from raes_gym.envs.above_view import WrappedRows
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.evaluation.chunks import steps_of_batch, steps_of_chunk
-from raes_gym.evaluation.policies.participant import POLICY_FAILURES, Participant, PolicyLost, failure_text
+from raes_gym.evaluation.mask_notes import MaskNotes
+from raes_gym.evaluation.policies.participant import (
+    MASKS,
+    POLICY_FAILURES,
+    Participant,
+    PolicyLost,
+    failure_text,
+)
 from raes_gym.evaluation.stopwatch import Stopwatch
 from raes_gym.runs.request import PlannedTrial
 from raes_gym.stepping.machine import EpisodeSlots
@@ -64,6 +71,7 @@ class _Rows:
         self._width = policy.width
         self._act, self._reset_policy = policy.act, policy.reset
         self._passes_masks = slots.has_masks and policy.takes_masks
+        self._mask_notes = MaskNotes(slots) if slots.simulator.has_masks else None
         self._space = slots.task.codecs[ACTIONS].space
         self._unreset = set(range(self._width))
         self._wrapped = WrappedRows(policy.above, len(slots.all)) if policy.above else None
@@ -78,6 +86,10 @@ class _Rows:
         self._reset_envs(trials)
         if self._wrapped:
             self._wrap(self._wrapped, np.array([*trials]), trials)
+        if self._mask_notes:
+            self._mask_notes.forget(trials)
+        if not (trials := {slot: trial for slot, trial in trials.items() if self._slots.running[slot]}):
+            return
         if self._is_lost:
             self._policy.seed(next(iter(trials.values())).policy_seed)
             self._is_lost = False
@@ -136,8 +148,14 @@ class _Rows:
         return np.array([*trials, *padding]), seeds
 
     def _inputs(self, shown: Indices) -> tuple[Any, dict[str, Any]]:
-        masks = {"action_masks": self._slots.action_masks(shown)} if self._passes_masks else {}
+        masks = {MASKS: self._masks(shown)} if self._passes_masks else {}
         return self._wrapped.batch(shown) if self._wrapped else self._slots.observe(shown), masks
+
+    def _masks(self, shown: Indices) -> Any:
+        masks = self._slots.action_masks(shown)
+        if self._mask_notes:
+            self._mask_notes.note(shown, masks)
+        return masks
 
     def _step_and_wrap(self, active: Indices, batch: Any) -> bool:
         assert self._wrapped
@@ -251,7 +269,7 @@ class _OneRow(_Rows):
         return (trials[0].policy_seed,)
 
     def _inputs(self, shown: Indices) -> tuple[Any, dict[str, Any]]:
-        masks = {"action_masks": self._slots.action_masks(shown)[0]} if self._passes_masks else {}
+        masks = {MASKS: self._masks(shown)[0]} if self._passes_masks else {}
         return self._wrapped.latest[0] if self._wrapped else self._observation, masks
 
     def _views(self, rows: WrappedRows, slots: Indices) -> list[Any]:

@@ -1,5 +1,6 @@
 """What lay between an SB3 model and its env in training, and what its file cannot say."""
 
+import copy
 import functools
 
 import gymnasium as gym
@@ -30,7 +31,12 @@ def stacked(env, **options):
 SETUPS = {
     "vector": (UNEVEN, "MlpPolicy", [stacked], True),
     "even bounds": (VECTOR, "MlpPolicy", [stacked], False),
-    "first axis": (spaces.Box(-1, 1, (2, 3)), "MlpPolicy", [functools.partial(stacked, channels_order="first")], False),
+    "first axis": (
+        spaces.Box(-1, 1, (2, 3)),
+        "MlpPolicy",
+        [functools.partial(stacked, channels_order="first")],
+        False,
+    ),
     "normalised above": (UNEVEN, "MlpPolicy", [stacked, VecNormalize], True),
     "normalised beneath": (UNEVEN, "MlpPolicy", [VecNormalize, stacked], True),
     "image": (GREY, "CnnPolicy", [stacked], True),
@@ -46,7 +52,7 @@ def test_a_model_acts_as_it_does_on_its_own_vec_env(name):
     space, network, wrappers, is_evident = SETUPS[name]
 
     def make():
-        return gym.wrappers.TimeLimit(Noise(space, FORCE), 6)
+        return gym.wrappers.TimeLimit(Noise(copy.deepcopy(space), FORCE), 6)
 
     env = functools.reduce(lambda env, wrap: wrap(env), wrappers, DummyVecEnv([make]))
     model = A2C(network, env, seed=0).learn(10)
@@ -97,7 +103,9 @@ def test_an_off_policy_file_that_cannot_show_its_normaliser_is_asked_about(algor
     for given in ("model.zip", algorithm.load("model.zip"), algorithm.load("model.zip", gym.make(env_id))):
         with pytest.raises(InputError, match=r"does not show whether.*--vecnormalize none"):
             SB3Policy(given)
-    assert SB3Policy("model.zip", model.get_vec_normalize_env() or False).policy_id == SB3Policy(model).policy_id
+    assert (
+        SB3Policy("model.zip", model.get_vec_normalize_env() or False).policy_id == SB3Policy(model).policy_id
+    )
 
 
 class Scaled(FlattenExtractor):
@@ -124,7 +132,10 @@ def test_a_network_with_code_of_its_own_inherits_no_scores(settings):
 
 
 def test_plain_arguments_of_a_network_are_in_its_identity():
-    models = [A2C("MlpPolicy", "Pendulum-v1", use_sde=True, policy_kwargs={"use_expln": x}, seed=0) for x in (False, True)]
+    models = [
+        A2C("MlpPolicy", "Pendulum-v1", use_sde=True, policy_kwargs={"use_expln": x}, seed=0)
+        for x in (False, True)
+    ]
     assert len({SB3Policy(model).policy_id for model in models} - {None}) == 2
 
 

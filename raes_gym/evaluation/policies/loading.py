@@ -77,9 +77,7 @@ def policy_for(
         horizon = whole_number("A chunked policy's horizon", horizon, 1)
     versions = policy.versions if isinstance(policy, SB3Policy) else versions_behind(policy)
     identity, pinned = _identity(policy, policy_id)
-    return LoadedPolicy(
-        policy, identity, pinned, batched, width, chunked, horizon, versions, above
-    )
+    return LoadedPolicy(policy, identity, pinned, batched, width, chunked, horizon, versions, above)
 
 
 def shown_space(task: Task, above: AboveView | None) -> Space:

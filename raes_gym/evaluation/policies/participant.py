@@ -110,6 +110,8 @@ class LoadedPolicy:
 
     @property
     def takes_masks(self) -> bool:
+        if getattr(self.policy, "ignores_masks", False) is True:
+            return False
         function = self.policy.forward if is_torch_module(self.policy) else self.policy
         try:
             return MASKS in inspect.signature(function).parameters

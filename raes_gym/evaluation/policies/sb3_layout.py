@@ -36,12 +36,16 @@ class Layout(NamedTuple):
     def is_evident(self, given: spaces.Box, taken: spaces.Box) -> bool:
         """Whether the spaces show that frames were stacked, rather than that the env is another."""
         low, high = (self.turned(bound).repeat(self.frames, self.axis) for bound in (given.low, given.high))
-        if given.dtype != taken.dtype or not (np.array_equal(low, taken.low) and np.array_equal(high, taken.high)):
+        if given.dtype != taken.dtype or not (
+            np.array_equal(low, taken.low) and np.array_equal(high, taken.high)
+        ):
             return False
         if given.dtype == np.uint8 and len(given.shape) == 3:  # three grey frames look like one in colour
             return taken.shape[self.axis] != 3
         # SB3 repeats each bound in place, where any other way of joining frames repeats them as a whole.
-        whole = [np.concatenate([self.turned(bound)] * self.frames, self.axis) for bound in (given.low, given.high)]
+        whole = [
+            np.concatenate([self.turned(bound)] * self.frames, self.axis) for bound in (given.low, given.high)
+        ]
         return not (np.array_equal(whole[0], low) and np.array_equal(whole[1], high))
 
 

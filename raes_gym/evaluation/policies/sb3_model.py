@@ -74,9 +74,15 @@ class FrozenModel:
         has_rate = any(each.name == "lr_schedule" or each.kind is each.VAR_POSITIONAL for each in parameters)
         rate = [ConstantSchedule(0)] if has_rate else []  # ARS has none
         with borrowed_globals():
-            network = self.policy_class(self.observation_space, self.action_space, *rate, **self.policy_kwargs)
+            network = self.policy_class(
+                self.observation_space, self.action_space, *rate, **self.policy_kwargs
+            )
             network.load_state_dict({name: torch.tensor(values) for name, values in self.weights.items()})
         return network
+
+    @property
+    def is_maskable(self) -> bool:
+        return "action_masks" in inspect.signature(self.policy_class.predict).parameters
 
     @property
     def is_pinned(self) -> bool:
@@ -218,7 +224,9 @@ def _cannot_tell(settings: Mapping[str, Any]) -> bool:
     space = settings["observation_space"]
     parts = [(space[key], raw[key]) for key in raw] if isinstance(raw, dict) else [(space, raw)]
     return any(
-        isinstance(part, spaces.Box) and part.dtype.kind == "f" and (seen is None or values.dtype == np.float32)
+        isinstance(part, spaces.Box)
+        and part.dtype.kind == "f"
+        and (seen is None or values.dtype == np.float32)
         for part, values in parts
     )
 

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -34,7 +33,9 @@ class _Feed:
             own = Layout.between(normaliser.mean.shape, taken.shape or ()) or self._layout
             if own.frames not in (1, self._layout.frames):
                 raise InputError("The normaliser is for other observations. Give the one of training.")
-            turned = Normaliser(own.turned(normaliser.mean), own.turned(normaliser.deviation), normaliser.clip)
+            turned = Normaliser(
+                own.turned(normaliser.mean), own.turned(normaliser.deviation), normaliser.clip
+            )
             self._before, self._after = (turned, None) if own.frames > 1 else (None, turned)
 
     def __call__(self, batch: Any, starts: Any) -> Any:
@@ -54,7 +55,7 @@ class Player:
         self._network.set_training_mode(False)
         # `predict` would walk all layers to do so again at each call. Nobody else has this network.
         self._network.set_training_mode = lambda mode: None
-        self._maskable = "action_masks" in inspect.signature(self._network.predict).parameters
+        self._maskable = model.is_maskable
         self._state: Any = None
         self._feeds: dict[str | None, _Feed] = {}
         self._starting: set[int] = set()

@@ -53,12 +53,15 @@ class SB3Policy:
         self._model = freeze(model, vecnormalize, frames)
         self._deterministic = bool(deterministic)
         self.digest = f"sb3:{self._model.digest(self._deterministic)}"
+        self.ignores_masks = not self._model.is_maskable
         self.policy_id = self.digest if self._model.is_pinned else None
 
     @property
     def versions(self) -> dict[str, str]:
         """Of the packages behind its network."""
-        return versions_behind(self._model.policy_class, *self._model.policy_kwargs.values(), sys.modules["torch"])
+        return versions_behind(
+            self._model.policy_class, *self._model.policy_kwargs.values(), sys.modules["torch"]
+        )
 
     def check_spaces(self, observation_space: Space, action_space: Space) -> None:
         """Refuse an env that this model cannot play, before its every episode ends in a fault."""
@@ -88,10 +91,10 @@ class SB3Policy:
         question = ""
         if stated is None and len(counts) == 1:
             count = max(counts)
-            question = f"If it was trained under VecFrameStack, say so: frame_stack={count}, or --frame-stack {count}. "
+            question = f"If VecFrameStack did that, give frame_stack={count}, or --frame-stack {count}. "
         raise InputError(
-            f"The model's observations are {_outline(taken)}, but this env's are {_outline(given)}. {question}"
-            "Give the env or scenario that it was trained on, with the same arguments and wrappers."
+            f"The model's observations are {_outline(taken)}, but this env's are {_outline(given)}. "
+            f"{question}Give the env or scenario that it was trained on, with the same arguments and wrappers."
         )
 
     def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
