@@ -15,6 +15,7 @@ from raes_gym.envs.arm.experts import expert_for
 from raes_gym.envs.references import object_named
 from raes_gym.envs.source import MAX_SLOTS
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.evaluation.policies.model_server import SCHEMES, ModelServer
 from raes_gym.evaluation.policies.participant import LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
@@ -23,13 +24,18 @@ from raes_gym.evaluation.policies.torch_module import is_pinned, is_torch_module
 __all__ = ["LoadedPolicy", "check_policy_id", "load_policy", "policy_for", "shown_space"]
 
 DEFAULT_WIDTH = 64
-_FORMS = "a function of the observation, 'random', 'expert', 'module:name', 'file.py:name' or an SB3 .zip"
+_FORMS = (
+    "a function of the observation, 'random', 'expert', 'module:name', 'file.py:name', "
+    "an SB3 .zip or ws://HOST:PORT"
+)
 
 
 def load_policy(given: Any) -> Any:
     """The object that a name or an SB3 model stands for. "random" and "expert" wait for their task."""
     if isinstance(given, str | os.PathLike):
         name = os.fspath(given)
+        if name.startswith(SCHEMES):
+            return ModelServer.at(name)
         if name.lower().endswith(".zip"):
             return SB3Policy(name)
         if name in ("random", "expert"):
@@ -64,6 +70,9 @@ def policy_for(
         policy = _built_in(policy, task)
     if isinstance(policy, SB3Policy):
         policy.check_spaces(shown_space(task, above), task.codecs[ACTIONS].space)
+    if isinstance(policy, ModelServer):
+        raw, actions = task.codecs[OBSERVATIONS].space, task.codecs[ACTIONS].space
+        policy = policy.for_task(task.name, shown_space(task, above), raw, actions)
     batched = bool(getattr(policy, "batched", False))
     if batched and hasattr(policy, "reset") and not hasattr(policy, "reset_rows"):
         raise InputError(
@@ -93,6 +102,8 @@ def _identity(policy: Any, policy_id: str | None) -> tuple[str, bool]:
         policy_id = getattr(policy, "policy_id", None)
     if policy_id is not None:
         return check_policy_id(policy_id), True
+    if isinstance(policy, ModelServer):
+        return f"unpinned:vla-eval:{''.join(filter(str.isprintable, policy.name))}", False
     if isinstance(policy, SB3Policy):
         return f"unpinned:{policy.digest}", False
     if is_torch_module(policy):

@@ -91,7 +91,7 @@ class SB3Policy:
         question = ""
         if stated is None and len(counts) == 1:
             count = max(counts)
-            question = f"If VecFrameStack did that, give frame_stack={count}, or --frame-stack {count}. "
+            question = f"For VecFrameStack, give frame_stack={count}, or --frame-stack {count}. "
         raise InputError(
             f"The model's observations are {_outline(taken)}, but this env's are {_outline(given)}. "
             f"{question}Give the env or scenario that it was trained on, with the same arguments and wrappers."

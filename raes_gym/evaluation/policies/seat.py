@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from raes_gym.episodes.task import Task
 from raes_gym.evaluation.policies.apart import PolicyApart
 from raes_gym.evaluation.policies.loading import shown_space
 from raes_gym.evaluation.policies.memory import Call, Memory, is_changed_by
+from raes_gym.evaluation.policies.model_server import ModelServer
 from raes_gym.evaluation.policies.participant import MASKS, Deadlines, LoadedPolicy, Participant
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.runs.request import ParticipantRules
@@ -35,6 +37,8 @@ def seated(
             return
         if local.value is None:
             deadlines = Deadlines(rules.deadline or math.inf, rules.episode_deadline or math.inf)
+            if isinstance(policy.policy, ModelServer):  # the deadlines take the place of its own limit
+                policy = replace(policy, policy=replace(policy.policy, timeout=None))
             local.value = PolicyApart(policy, deadlines)
             weakref.finalize(local, local.value.close)
         # A suite's policies play one after another, so only one keeps its process.
