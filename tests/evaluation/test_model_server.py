@@ -76,7 +76,7 @@ def test_a_server_plays_an_evaluation_in_chunks(start):
     assert run.verify(policy=url).ok
 
 
-@pytest.mark.gl
+@pytest.mark.opengl
 def test_the_server_gets_what_is_shown_and_nothing_else(start):
     (episode,) = evaluate("example:arm-pixels", start("arm"), 1, max_steps=2).episodes
     opening, first, _ = received()
