@@ -30,7 +30,7 @@ bench: .venv/installed
 	for name in $(BENCHMARKS); do $(DEV)/python benchmarks/$$name.py || exit; done
 
 stress: .venv/installed
-	$(DEV)/python benchmarks/stress.py
+	$(DEV)/python benchmarks/stress.py 200
 
 # From a wheel and from git, on each interpreter in PYTHONS.
 test-install: .venv/installed

@@ -35,9 +35,10 @@ def probe(spare: Env, make: Callable[[], Env], seeded_when_made: bool) -> Seedin
     The caller's global generators are left as they were.
     """
     spaces = repr((spare.observation_space, spare.action_space))
+    at_first = _generator_states(spare)
     for bits in _WIDTHS:
         starts = _starts(spare, Seeding(bits=bits), PROBE_SEEDS)
-        if any(start.observation for start in starts):
+        if done := [start for start in starts if start.observation]:
             break
     else:
         return Seeding()  # it cannot be reset at all, which each trial will record
@@ -46,14 +47,19 @@ def probe(spare: Env, make: Callable[[], Env], seeded_when_made: bool) -> Seedin
     found = Seeding(
         bits=bits, legacy_generator=legacy, global_generators=_drawn(spare, starts), settles_spaces=settles
     )
-    paths = set.intersection(*({*start.generators} for start in starts if start.observation))
-    obeying = {path for path in paths if _follows_seed(starts, lambda s, path=path: s.generators[path])}
-    shows_seed = bool(obeying or found.global_generators) or _follows_seed(starts, lambda s: s.observation)
-    if _repeats(starts) and obeying == paths:
-        return found
-    if _repeats(starts) and seeded_when_made and not shows_seed and paths == {"np_random"}:
-        return found.model_copy(update={"by": "order"})  # its seed went where we cannot see
-    return found.model_copy(update={"by": _way_without_reset(make, found)})
+    paths = set.intersection(*({*start.generators} for start in done))
+    loose = {path for path in paths if not _follows_seed(starts, lambda s, path=path: s.generators[path])}
+    if not _repeats(starts):
+        by = "generators" if _seeding_them_works(make, found) else _order_or_nothing(make, found, starts)
+    elif not loose:
+        by = "reset"
+    elif seeded_when_made and paths == {"np_random"} and not _shows_its_seed(found, starts):
+        by = "order"  # the seed among its arguments went where we cannot see
+    elif all(start.generators[path] == at_first.get(path) for start in done for path in loose):
+        by = "generators"  # only a step can draw from these
+    else:
+        by = "generators" if _seeding_them_works(make, found) else "reset"
+    return found.model_copy(update={"by": by})
 
 
 def probe_vector(spare: VectorRounds) -> Seeding:
@@ -64,18 +70,29 @@ def probe_vector(spare: VectorRounds) -> Seeding:
     raise InputError(f"Resetting the vector env with a seed raised {describe(error)}") from error
 
 
-def _way_without_reset(make: Callable[[], Env], found: Seeding) -> str:
+def _shows_its_seed(found: Seeding, starts: list[_Start]) -> bool:
+    return bool(found.global_generators) or _follows_seed(starts, lambda start: start.observation)
+
+
+def _seeding_them_works(make: Callable[[], Env], found: Seeding) -> bool:
+    """Whether the seed then fixes the start, also on instances that began with different seeds."""
     helped = found.model_copy(update={"by": "generators"})
+    first = _starts_of_a_new_env(make, helped, PROBE_SEEDS)
+    return _repeats(first) and _repeats([*first, *_starts_of_a_new_env(make, helped, (_B, _A))])
 
-    def on_a_new_instance(seeds: tuple[int, ...]) -> list[_Start]:
-        with contextlib.closing(make()) as env:
-            return _starts(env, helped, seeds)
 
-    first = on_a_new_instance(PROBE_SEEDS)
-    if _repeats(first):  # also on an instance that began otherwise?
-        return "generators" if _repeats([*first, *on_a_new_instance((_B, _A))]) else "order"
-    second = on_a_new_instance(PROBE_SEEDS)
-    return "order" if [s.observation for s in first] == [s.observation for s in second] else "nothing"
+def _order_or_nothing(make: Callable[[], Env], found: Seeding, starts: list[_Start]) -> str:
+    again = _starts_of_a_new_env(make, Seeding(bits=found.bits), PROBE_SEEDS)
+    return "order" if [s.observation for s in starts] == [s.observation for s in again] else "nothing"
+
+
+def _starts_of_a_new_env(make: Callable[[], Env], seeding: Seeding, seeds: tuple[int, ...]) -> list[_Start]:
+    with contextlib.closing(make()) as env:
+        return _starts(env, seeding, seeds)
+
+
+def _generator_states(env: Env) -> dict[str, bytes]:
+    return {path: state_of(each) for path, each in held_generators(env).items()}
 
 
 def _starts(env: Env, seeding: Seeding, seeds: tuple[int, ...]) -> list[_Start]:
@@ -87,8 +104,7 @@ def _starts(env: Env, seeding: Seeding, seeds: tuple[int, ...]) -> list[_Start]:
         except Exception:
             starts.append(_Start(seed, None, {}))
         else:
-            states = {path: state_of(each) for path, each in held_generators(env).items()}
-            starts.append(_Start(seed, observation, states))
+            starts.append(_Start(seed, observation, _generator_states(env)))
     return starts
 
 

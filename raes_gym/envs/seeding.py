@@ -21,7 +21,7 @@ class Seeded(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, seeding: Seeding) -> None:
         super().__init__(env)
-        self._seeds_generators = seeding.by in ("generators", "order", "nothing")
+        self._seeds_generators = seeding.by == "generators"
         self._globals = OwnGlobals()
         if seeding.settles_spaces:
             self.reset(seed=0)

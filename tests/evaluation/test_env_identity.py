@@ -110,6 +110,10 @@ def test_an_unfinished_evaluation_of_format_version_1_goes_on():
     manifest = json.loads(Path("run/manifest.json").read_text())
     Path("run/manifest.json").unlink()
     shutil.rmtree("run/shards/00003")
+    results = "".join(file.read_text() for file in Path("run/shards").glob("*/result.json"))
+    for file in Path("run/data").iterdir():
+        if file.stem not in results:
+            file.unlink()
     go_on = functools.partial(
         evaluate, ["CartPole-v1", "FrozenLake-v1"], "random", 4, out="run", shard_size=2
     )

@@ -146,6 +146,19 @@ def test_an_env_that_heeds_only_its_first_seed_varies():
     assert len(set(digests(evaluate(SeededOnce, InBatches(), 12)))) == 12
 
 
+def test_a_level_that_the_first_reset_builds_stays_the_one_that_the_env_chose():
+    class Level(Obedient):
+        def __init__(self):
+            self.builder, self.level = np.random.default_rng(5), None
+
+        def draw(self, seed):
+            self.level = self.level or self.builder.random()
+            return self.level
+
+    run = evaluate(Level, steady, 3)
+    assert {each.observations[0, 0] for each in run.episodes} == {np.random.default_rng(5).random()}
+
+
 def test_an_env_that_does_not_repeat_itself_is_noted():
     assert seeding(evaluate(Entropy, steady, 2)).by == "nothing"
 
