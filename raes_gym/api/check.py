@@ -1,11 +1,9 @@
 """`check`: tries each feature on a few short episodes of an env, through the functions that users call."""
 
 import contextlib
-import copy
-import functools
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,14 +12,13 @@ from gymnasium.vector import VectorEnv
 
 from raes_gym.api.evaluate import evaluate
 from raes_gym.api.run import Run, open_run
-from raes_gym.core.batches import Space, stack
 from raes_gym.core.endings import FAULTS
 from raes_gym.core.errors import RaesGymError, describe
 from raes_gym.core.wording import one_line
 from raes_gym.envs.make import make, make_vec
+from raes_gym.envs.mujoco.catalog import batched_task
 from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Seeding
-from raes_gym.episodes.task import ACTIONS
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.verification.claim import Status
 from raes_gym.wrappers.vector_wrapper import RaesVectorWrapper
@@ -99,6 +96,10 @@ class _Trial:
         with contextlib.closing(self._source.made()) as made:
             self._is_vector = isinstance(made, VectorEnv)
         self._recorded: Run | None = None
+        self._maker = lambda **overrides: replace(
+            self._source, kwargs={**self._source.kwargs, **overrides}
+        ).env()
+        self._needs_env = False
         self.run: Any = None
 
     def recording(self) -> Finding:
@@ -119,7 +120,7 @@ class _Trial:
         return Finding("works", f"{len(self._recorded.episodes)} episodes were stored and read back")
 
     def evaluation(self) -> Finding:
-        run = self._evaluated("random")
+        run = evaluate(self._env, "random", EPISODES, env_kwargs=self._kwargs, max_steps=STEPS, workers=1)
         if faulted := [each for each in run.episodes if each.ending in FAULTS]:
             return _raised(f"an episode ended as {faulted[0].ending}: {faulted[0].outcome.detail}")
         self.run = run
@@ -141,17 +142,16 @@ class _Trial:
             remedy = "For replay and videos, give a function that makes one env."
             return Finding("absent", "a vector env is not replayed", remedy)
         runs = {"an evaluation": self.run, "a recording": self._recorded}
-        needs_env = False
         for name, run in runs.items():
             claim = run and run.verify(replay=True).replay
             if claim and claim.status is not Status.PASSED:
-                needs_env, claim = True, run.verify(env=self._source.env).replay
+                self._needs_env, claim = True, run.verify(env=self._maker).replay
             if claim and claim.status is not Status.PASSED:
                 works = "an evaluation replays, but " if run is self._recorded else ""
                 reason = " ".join([claim.reason, *claim.problems[:1]])
                 remedy = f"{_OBEY_THE_SEED} If only the last bits vary, verify with --tolerance."
                 return Finding("falls short", f"{works}{name} does not replay: {reason}", remedy)
-        remedy = "A run cannot rebuild this env, so give verify --env." if needs_env else None
+        remedy = "A run cannot rebuild this env, so give verify --env." if self._needs_env else None
         return Finding("works", "bit for bit", remedy)
 
     def batching(self) -> Finding:
@@ -160,16 +160,27 @@ class _Trial:
         with contextlib.closing(make_vec(self._env, 2, **self._kwargs)) as envs:
             envs.reset(seed=0)
             engine = envs.engine
-        if engine == "gymnasium":
-            return Finding("works", "make_vec steps an ordinary env for each slot")
-        together = self._evaluated(_RandomRows(self.run.request.tasks[0].task.codecs[ACTIONS].space))
-        if [each.digest for each in together.episodes] != [each.digest for each in self.run.episodes]:
+        if engine != "gymnasium":
+            return Finding("works", f"make_vec runs it on {engine}")
+        if difference := self._difference_when_batched():
             return Finding(
                 "falls short",
-                f"on {engine}, an episode differs from the one that the env plays alone",
+                f"make_vec steps it one env at a time, as on the batched engine {difference}",
                 "Compute each row from that row alone: give every sum, mean and norm an axis.",
             )
-        return Finding("works", f"{engine} gives the episodes that the env plays alone")
+        return Finding("works", "make_vec steps an ordinary env for each slot")
+
+    def _difference_when_batched(self) -> str | None:
+        origin = self._source.origin
+        if not isinstance(origin, EnvSpec):
+            return None
+        spec = replace(origin, kwargs={**origin.kwargs, **self._source.kwargs})
+        robot = batched_task(spec)
+        if robot is None or robot.__module__.startswith("raes_gym.") or spec.kwargs.keys() - robot.keywords():
+            return None
+        from raes_gym.envs.mujoco.parity import difference
+
+        return difference(robot, spec, robot(**spec.kwargs).model)
 
     def success(self) -> Finding:
         if any(each.outcome.success is not None for each in self.run.episodes):
@@ -178,35 +189,9 @@ class _Trial:
         return Finding("absent", f"no info of the first {STEPS} steps reports success", remedy)
 
     def video(self) -> Finding:
-        origin = self._source.origin
-        draw = functools.partial(self.run.video, 0, self._scratch / "episode.mp4")
+        can_rebuild = isinstance(self._source.origin, EnvSpec) and not self._needs_env
         try:
-            draw(
-                self._env
-                if self.run.request.tasks[0].task.env.withheld or not isinstance(origin, EnvSpec)
-                else None
-            )
+            self.run.video(0, self._scratch / "episode.mp4", None if can_rebuild else self._maker)
         except RaesGymError as error:
             return Finding("absent", str(error).removeprefix("No video of episode 0. "))
         return Finding("works", "an episode was replayed into an .mp4")
-
-    def _evaluated(self, policy: Any) -> Run:
-        return evaluate(self._env, policy, EPISODES, env_kwargs=self._kwargs, max_steps=STEPS, workers=1)
-
-
-class _RandomRows:
-    """The random policy's actions, for all episodes at once."""
-
-    batched, width = True, EPISODES
-
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self._rows = [RandomPolicy(copy.deepcopy(space)) for _ in range(self.width)]
-
-    def reset_rows(self, rows: Sequence[int], seeds: Sequence[int]) -> None:
-        for row, seed in zip(rows, seeds, strict=True):
-            self._rows[row].reset(seed)
-
-    def __call__(self, observations: Any, action_masks: Any = None) -> Any:
-        masks = [None] * self.width if action_masks is None else action_masks
-        return stack(self._space, [row(None, mask) for row, mask in zip(self._rows, masks, strict=True)])

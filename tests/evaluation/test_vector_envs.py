@@ -19,6 +19,7 @@ class Countdown(gym.vector.VectorEnv):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.single_observation_space = gym.spaces.Box(0, 9, (1,), np.float32)
         self.single_action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
+        self.action_space = gym.vector.utils.batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed=None, options=None):
         np.random.RandomState(seed)
