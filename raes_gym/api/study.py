@@ -16,7 +16,7 @@ from raes_gym.results.studies.findings import Findings, Normalisation
 from raes_gym.results.studies.outputs import write_study
 from raes_gym.runs.store import Location
 
-Runs: TypeAlias = "Run | Location | Iterable[Runs]"
+Runs: TypeAlias = Run | Location | Iterable["Runs"]
 MAX_RESAMPLES = 10**6
 
 

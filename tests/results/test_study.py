@@ -252,7 +252,8 @@ def test_a_leaderboard_ranks_by_pairs_and_gives_nothing_away(cli):
     code, text = cli("study", *(f"--group={name}={name}-*" for name in plays), "--out", "board")
     board = json.loads(Path("board/study.json").read_text())["leaderboard"]
     assert [(each["entrant"], each["rank"], each["tied_with"]) for each in board] == [
-        ("best", 1, []), ("wobbly", 2, ["level"]), ("level", 2, ["wobbly"]), ("crashed", None, []), ("cheat", None, []),
+        ("best", 1, []), ("wobbly", 2, ["level"]), ("level", 2, ["wobbly"]),
+        ("crashed", None, []), ("cheat", None, []),
     ]  # fmt: skip
     assert (code, board[0]["score"]["value"], board[4]["claims"]["integrity"]) == (1, 355.5, "failed")
     assert "1 episode ended in a fault" in board[3]["unranked"]
