@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from raes_gym.api.seal import seal
     from raes_gym.api.serve import serve
     from raes_gym.api.sign import sign
+    from raes_gym.api.study import study
     from raes_gym.api.write_scenario import write_scenario
     from raes_gym.envs.arm.experts import expert_for
     from raes_gym.envs.backend_env import BackendEnv
@@ -67,6 +68,7 @@ _HOMES = {
     "seal": "api.seal",
     "sign": "api.sign",
     "serve": "api.serve",
+    "study": "api.study",
     "write_scenario": "api.write_scenario",
 }
 
@@ -108,6 +110,7 @@ __all__ = [
     "seal",
     "serve",
     "sign",
+    "study",
     "write_scenario",
 ]
 

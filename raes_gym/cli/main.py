@@ -11,6 +11,7 @@ from raes_gym.cli.result_verbs import compare, export, report, show, verify
 from raes_gym.cli.scenario_verb import scenario
 from raes_gym.cli.seal_verb import seal
 from raes_gym.cli.sign_verb import sign
+from raes_gym.cli.study_verb import study
 from raes_gym.cli.terminal import say
 from raes_gym.core.errors import DamagedRun, Diverged, RaesGymError
 
@@ -39,7 +40,7 @@ def _options(
 
 
 # Each verb imports the library when it is called, so that `--help` is quick.
-for verb in (run, verify, show, compare, report, export, scenario, serve, check, seal, sign):
+for verb in (run, verify, show, compare, study, report, export, scenario, serve, check, seal, sign):
     app.command(short_help=verb.__doc__)(verb)
 
 

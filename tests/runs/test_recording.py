@@ -176,7 +176,7 @@ except raes_gym.RaesGymError as error:
     print(error)
 """
     printed, errors = python(code).communicate()
-    assert ("Cannot write" in printed, "Free some space" in printed, errors) == (True, True, "")
+    assert ("Cannot write" in printed, "ulimit -f" in printed, errors) == (True, True, "")
     run = open_run("run")
     assert len(run.episodes) > 10
     assert (run.verify(replay=True).replay.status, len(run.unsealed)) == ("passed", 1)
