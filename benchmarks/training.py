@@ -16,17 +16,21 @@ from pathlib import Path
 
 import gymnasium as gym
 import mujoco
+from earlier import Earlier
+from plain import can_make
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
-from timing import interleaved, print_table
+from timing import interleaved, print_table, timed
 
 import raes_gym
 
 EXAMPLE = runpy.run_path(Path(__file__).parents[1] / "examples" / "train_ppo.py")
-COLLECTION_TARGETS = {"Hopper-v5": 2.5, "HalfCheetah-v5": 2.0}
+# Against the faster of SB3's own: while collecting, and end to end.
+SPEED_TARGETS = {"Hopper-v5": ("2.5x", ""), "HalfCheetah-v5": ("2x", ""), "LunarLander-v3": ("", "1x")}
 LEARNING_TARGETS = {"InvertedPendulum-v5": (100_000, 950), "Hopper-v5": (1_000_000, 2000)}
 SEEDS = (0, 1, 2)
+ROLLOUT_STEPS = EXAMPLE["NUM_ENVS"] * EXAMPLE["SETTINGS"]["n_steps"]
 
 
 class RolloutClock(BaseCallback):
@@ -44,47 +48,64 @@ class RolloutClock(BaseCallback):
         self.seconds.append(time.perf_counter() - self.start)
 
 
-def speeds(env_id, rounds, threads):
+def learner(envs):
+    """A function that collects and learns from one rollout, and returns the seconds of the collection."""
+    model, clock = EXAMPLE["make_model"](envs, seed=0), RolloutClock()
+
+    def learn():
+        model.learn(ROLLOUT_STEPS, clock, reset_num_timesteps=False)
+        return clock.seconds[-1]
+
+    return learn
+
+
+def recording_learner(env_id, folder, threads):
+    return learner(raes_gym.make_sb3_vec(env_id, EXAMPLE["NUM_ENVS"], record=folder, threads=threads))
+
+
+def speeds(env_id, options):
     """Steps a second of each contender: while collecting, and over collection and update together."""
     num_envs, make_env = EXAMPLE["NUM_ENVS"], functools.partial(gym.make, env_id)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         contenders = {
             # Forked, and first, so that 64 processes share one copy of PyTorch and inherit no threads.
             "SubprocVecEnv": make_vec_env(
                 make_env, num_envs, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}
             ),
             "DummyVecEnv": make_vec_env(make_env, num_envs, vec_env_cls=DummyVecEnv),
-            "ours": raes_gym.make_sb3_vec(env_id, num_envs, record=folder, threads=threads),
+            "ours": raes_gym.make_sb3_vec(env_id, num_envs, f"{folder}/ours", threads=options.threads),
         }
-        steps = num_envs * EXAMPLE["SETTINGS"]["n_steps"]
-        clocks = {name: RolloutClock() for name in contenders}
-        models = {name: EXAMPLE["make_model"](envs, seed=0) for name, envs in contenders.items()}
-        work = {
-            name: functools.partial(model.learn, steps, clocks[name], reset_num_timesteps=False)
-            for name, model in models.items()
-        }
+        learners = {name: learner(envs) for name, envs in contenders.items()}
+        if options.earlier:
+            arguments = "training:recording_learner", env_id, f"{folder}/earlier", options.threads
+            learners["earlier"] = stack.enter_context(Earlier(options.earlier, *arguments))
+        collections = {name: [] for name in learners}
+        work = {name: lambda name=name: collections[name].append(learners[name]()) for name in learners}
         interleaved(work, 1)
-        whole = interleaved(work, rounds)
+        whole = interleaved(work, options.rounds)
         # What is still to be hashed and written at the end counts against us.
-        closing = interleaved({"ours": contenders.pop("ours").close}, 1)["ours"] / (rounds + 1)
+        closing = timed(contenders["ours"].shares.flush) / (options.rounds + 1)
         for envs in contenders.values():
             envs.close()
-    collecting = {name: statistics.median(clock.seconds[1:]) for name, clock in clocks.items()}
+    collecting = {name: statistics.median(seconds[1:]) for name, seconds in collections.items()}
     return [
-        {name: steps / (taken + closing * (name == "ours")) for name, taken in seconds.items()}
+        {name: ROLLOUT_STEPS / (taken + closing * (name == "ours")) for name, taken in seconds.items()}
         for seconds in (collecting, whole)
     ]
 
 
-def print_collection(rounds, threads):
+def print_collection(options):
     rows, names = [], ("ours", "DummyVecEnv", "SubprocVecEnv")
-    for env_id, target in COLLECTION_TARGETS.items():
-        phases = ("collection", f"{target}x"), ("end to end", "")
-        for (phase, goal), rates in zip(phases, speeds(env_id, rounds, threads), strict=True):
+    for env_id in filter(can_make, options.tasks):
+        phases = ("collection", "end to end"), SPEED_TARGETS.get(env_id, ("", "")), speeds(env_id, options)
+        for phase, goal, rates in zip(*phases, strict=True):
             gain = rates["ours"] / max(rates["DummyVecEnv"], rates["SubprocVecEnv"])
-            rows.append([env_id, phase, *(f"{rates[name]:,.0f}" for name in names), f"{gain:.2f}x", goal])
+            since = f"{rates['ours'] / rates['earlier']:.2f}x" if options.earlier else ""
+            rows.append(
+                [env_id, phase, *(f"{rates[name]:,.0f}" for name in names), f"{gain:.2f}x", goal, since]
+            )
     title = f"PPO's steps a second with {EXAMPLE['NUM_ENVS']} envs under VecNormalize"
-    print_table(title, ["Task", "Phase", *names, "ours / the faster", "Target"], rows)
+    print_table(title, ["Task", "Phase", *names, "ours / the faster", "Target", "ours / earlier"], rows)
 
 
 def trained_score(env_id, steps, seed, threads):
@@ -110,11 +131,21 @@ def main():
     parser.add_argument("part", nargs="?", choices=["collection", "learning"], help="both by default")
     parser.add_argument("--rounds", type=int, default=7, help="timed rollouts of each contender")
     parser.add_argument("--threads", type=int, help="of our engine; all cores by default")
+    parser.add_argument(
+        "--tasks", nargs="+", default=list(SPEED_TARGETS), metavar="ID", help="for collection"
+    )
+    parser.add_argument(
+        "--earlier", metavar="CHECKOUT", help="another checkout of raes_gym, as a further peer"
+    )
+    parser.add_argument("--short", action="store_true", help="collection alone, 3 rounds, no HalfCheetah")
     arguments = parser.parse_args()
+    if arguments.short:
+        arguments.part, arguments.rounds = "collection", 3
+        arguments.tasks = [each for each in arguments.tasks if each != "HalfCheetah-v5"]
     mujoco.set_mju_user_warning(lambda _: None)
     start = time.perf_counter()
     if arguments.part != "learning":
-        print_collection(arguments.rounds, arguments.threads)
+        print_collection(arguments)
     if arguments.part != "collection":
         print_learning(arguments.threads)
     print(f"\nThis took {time.perf_counter() - start:.0f} s.")

@@ -2,9 +2,11 @@
 
 Contenders take turns and play the same number of steps from a reset, under the same random actions. Each
 of our turns lasts until all its steps have been hashed and written. Run it on an idle machine.
+`--short` leaves out Gymnasium, the bare engines, the vector wrapper and memory.
 """
 
 import argparse
+import contextlib
 import math
 import multiprocessing
 import os
@@ -17,10 +19,10 @@ from pathlib import Path
 
 import gymnasium as gym
 import mujoco
-import numpy as np
+from earlier import Earlier
 from mujoco.batch import Batch
 from specialisation import TASKS, visited_states
-from timing import interleaved, print_table
+from timing import interleaved, print_table, timed
 
 import raes_gym
 from raes_gym.envs.mujoco.batch import untimed
@@ -30,7 +32,8 @@ CORES = len(os.sched_getaffinity(0))
 ROUNDS = 5
 # More envs make neither of Gymnasium's faster, and 1,024 processes would not fit.
 MOST_SYNC, MOST_ASYNC = 64, max(8, CORES)
-TARGETS_AT_64 = {"EnvPool": 1.3, "Gymnasium": 3.0, "stock engine": 0.88}
+TARGETS_AT_64 = {"EnvPool": "2x, each 1.3x", "Gymnasium": "3x"}
+PROJECTED_CORES = (8, 16, 64)
 
 
 def make_envpool(env_id, num_envs):
@@ -42,18 +45,24 @@ def make_envpool(env_id, num_envs):
 def take_turn(envs, actions):
     for batch in actions:
         envs.step(batch)
-    # Or else the recorder's thread would hash and write during a peer's turn.
-    if recorder := getattr(getattr(envs, "slots", envs), "recorder", getattr(envs, "_recorder", None)):
-        recorder.flush()
+    # Or else a recorder's thread would hash and write during a peer's turn.
+    if shares := getattr(envs, "shares", None):
+        shares.flush()
+    elif slots := getattr(envs, "slots", None):
+        (slots.recorder if hasattr(slots, "recorder") else slots.episodes.log).flush()
 
 
 def player(envs, env_id, steps):
     """Reset `envs`, and return a function that plays a further `steps` steps."""
-    space = gym.make(env_id).action_space
-    shape = (steps, envs.num_envs, *space.shape)
-    actions = np.random.default_rng(0).uniform(space.low, space.high, shape).astype(space.dtype)
+    space = gym.vector.utils.batch_space(gym.make(env_id).action_space, envs.num_envs)
+    space.seed(0)
+    drawn = [space.sample() for _ in range(min(steps, 101))]
     envs.reset()
-    return partial(take_turn, envs, actions)
+    return partial(take_turn, envs, [drawn[step % len(drawn)] for step in range(steps)])
+
+
+def recording_player(env_id, num_envs, steps, folder):
+    return player(raes_gym.make_vec(env_id, num_envs, record=folder), env_id, steps)
 
 
 def race(env_id, contenders, steps, **other_work):
@@ -88,47 +97,103 @@ def steps_per_round(env_id, num_envs, seconds):
     return max(3, math.ceil(seconds / (seconds_per_step(env_id) * num_envs)))
 
 
-def throughput(env_id, num_envs, round_seconds):
+def throughput(env_id, num_envs, options):
     """Steps a second of each contender."""
-    steps = steps_per_round(env_id, num_envs, round_seconds)
+    steps = steps_per_round(env_id, num_envs, options.round_seconds)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        contenders, others = {}, {}
+        if not options.short:
+            contenders["async"] = gym.make_vec(env_id, min(num_envs, MOST_ASYNC), "async")
+            contenders["sync"] = gym.make_vec(env_id, min(num_envs, MOST_SYNC), "sync")
+            others = engines(env_id, num_envs, steps)
+        if options.earlier:
+            arguments = env_id, num_envs, steps, f"{folder}/earlier"
+            others["earlier"] = stack.enter_context(
+                Earlier(options.earlier, "vector:recording_player", *arguments)
+            )
+        contenders["EnvPool"] = make_envpool(env_id, num_envs)
+        contenders["ours"] = raes_gym.make_vec(env_id, num_envs, record=f"{folder}/ours")
+        assert contenders["ours"].engine == "mujoco.batch"
+        widths = dict.fromkeys(others, num_envs) | {name: envs.num_envs for name, envs in contenders.items()}
+        seconds = race(env_id, contenders, steps, **others)
+    rates = {name: steps * widths[name] / seconds[name] for name in ("ours", "EnvPool", *seconds)}
+    if not options.short:
+        rates["Gymnasium"] = max(rates.pop("sync"), rates.pop("async"))
+    return rates
+
+
+def engines(env_id, num_envs, steps):
     env, states = visited_states(
         env_id, num_envs, min(steps * (ROUNDS + 1), gym.spec(env_id).max_episode_steps)
     )
     fast = specialised(env.model, env.fullpath)
-    engines = {
+    return {
         "stock engine": bare_engine(env.model, env.frame_skip, states, steps),
         "specialised engine": partial(untimed, bare_engine(fast, env.frame_skip, states, steps)),
     }
-    with tempfile.TemporaryDirectory() as folder:
-        contenders = {
-            "async": gym.make_vec(env_id, min(num_envs, MOST_ASYNC), "async"),
-            "sync": gym.make_vec(env_id, min(num_envs, MOST_SYNC), "sync"),
-            "EnvPool": make_envpool(env_id, num_envs),
-            "ours": raes_gym.make_vec(env_id, num_envs, record=folder),
-        }
-        assert contenders["ours"].engine == "mujoco.batch"
-        widths = dict.fromkeys(engines, num_envs) | {name: envs.num_envs for name, envs in contenders.items()}
-        seconds = race(env_id, contenders, steps, **engines)
-    rates = {name: steps * widths[name] / seconds[name] for name in seconds}
-    return rates | {"Gymnasium": max(rates["sync"], rates["async"])}
 
 
-def print_throughput(tasks, num_envs, round_seconds):
-    rates = {env_id: throughput(env_id, num_envs, round_seconds) for env_id in tasks}
-    names = ("ours", "EnvPool", "sync", "async", "stock engine", "specialised engine")
-    peers = ("EnvPool", "Gymnasium", "stock engine", "specialised engine")
-    means = {
-        name: statistics.geometric_mean(r[name] for r in rates.values()) for name in (*names, "Gymnasium")
-    }
+def print_throughput(num_envs, options):
+    """Returns each task's rates."""
+    rates = {env_id: throughput(env_id, num_envs, options) for env_id in options.tasks}
+    _, *peers = names = list(rates[options.tasks[0]])
+    means = {name: statistics.geometric_mean(r[name] for r in rates.values()) for name in names}
     rows = [
         [task, *(f"{r[name]:,.0f}" for name in names), *(f"{r['ours'] / r[peer]:.2f}x" for peer in peers)]
         for task, r in (rates | {"Geometric mean": means}).items()
     ]
-    targets = TARGETS_AT_64 if num_envs == 64 else {"Gymnasium": 1.0}
-    rows.append(["Target", *[""] * len(names), *(f"{targets[p]}x" if p in targets else "" for p in peers)])
-    widths = f"sync has {min(num_envs, MOST_SYNC)}, async {min(num_envs, MOST_ASYNC)}; the faster counts"
-    title = f"Steps a second with {num_envs:,} envs on {CORES} threads (Gymnasium's {widths})"
+    targets = {"earlier": "1x", **(TARGETS_AT_64 if num_envs == 64 else {"Gymnasium": "1x"})}
+    rows.append(["Target", *[""] * len(names), *(targets.get(peer, "") for peer in peers)])
+    title = f"Steps a second with {num_envs:,} envs on {CORES} cores"
+    if not options.short:
+        title += f" (Gymnasium: the faster of {min(num_envs, MOST_SYNC)} sync and {min(num_envs, MOST_ASYNC)} async)"
     print_table(title, ["Task", *names, *(f"ours / {peer}" for peer in peers)], rows)
+    return rates
+
+
+def callers_share(env_id, num_envs, round_seconds):
+    """The part of a step from its call until the caller's own slots move, and from the last reply on."""
+    with tempfile.TemporaryDirectory() as folder:
+        envs = raes_gym.make_vec(env_id, num_envs, record=folder)
+        play = player(envs, env_id, steps_per_round(env_id, num_envs, 2 * round_seconds))
+        play()
+        crew, together = envs.shares.crew, []
+        collect = crew.collect
+
+        def timed_collect(orders):
+            start = time.perf_counter()
+            results = collect(orders)
+            together.append(time.perf_counter() - start)
+            return results
+
+        crew.collect = timed_collect
+        whole = timed(play)
+        share = 1 - sum(together) / whole
+        envs.close()
+    return share
+
+
+def print_callers_share(rates, num_envs, round_seconds):
+    """Amdahl's law for us, against an EnvPool that scales perfectly."""
+    figures = {}
+    for env_id, rate in rates.items():
+        share, lead = callers_share(env_id, num_envs, round_seconds), rate["ours"] / rate["EnvPool"]
+        figures[env_id] = [share, lead, *(lead / (1 - share + share * n / CORES) for n in PROJECTED_CORES)]
+    figures["Geometric mean"] = [
+        statistics.geometric_mean(column) for column in zip(*figures.values(), strict=True)
+    ]
+    rows = [
+        [name, f"{share:.1%}", *(f"{lead:.2f}x" for lead in leads)]
+        for name, (share, *leads) in figures.items()
+    ]
+    header = [
+        "Task",
+        "Caller alone",
+        f"ours / EnvPool on {CORES}",
+        *(f"{n}, projected" for n in PROJECTED_CORES),
+    ]
+    title = f"Work that only the caller can do, with {num_envs:,} envs on {CORES} cores (target: 2% on two)"
+    print_table(title, header, rows)
 
 
 def print_wrapper_cost(round_seconds):
@@ -153,7 +218,7 @@ def memory_over_time(steps):
     mujoco.set_mju_user_warning(lambda _: None)
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        envs = raes_gym.make_vec("Humanoid-v5", 1024, record=folder)
+        envs = raes_gym.make_vec("Humanoid-v5", 1024, record=folder, workers=1)
         play = player(envs, "Humanoid-v5", steps // 4)
         for quarter in range(1, 5):
             play()
@@ -167,7 +232,7 @@ def memory_over_time(steps):
 def print_memory(steps):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         rows = pool.submit(memory_over_time, steps).result()
-    title = "Memory with 1,024 Humanoids, recording (target: under 1,000 MB, and flat)"
+    title = "Memory with 1,024 Humanoids in one process, recording (target: under 1,000 MB, and flat)"
     print_table(title, ["Steps", "Resident MB", "Peak MB"], rows)
 
 
@@ -177,16 +242,23 @@ def main():
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS, metavar="ID")
     parser.add_argument("--also", nargs="*", default=["wrapper", "memory"], choices=["wrapper", "memory"])
     parser.add_argument(
-        "--round-seconds", type=float, default=0.06, help="the stock engine's time in a round"
+        "--round-seconds", type=float, default=0.15, help="the stock engine's time in a round"
     )
     parser.add_argument("--memory-steps", type=int, default=120)
+    parser.add_argument(
+        "--earlier", metavar="CHECKOUT", help="another checkout of raes_gym, as a further peer"
+    )
+    parser.add_argument("--short", action="store_true")
     arguments = parser.parse_args()
+    arguments.also = [] if arguments.short else arguments.also
     mujoco.set_mju_user_warning(lambda _: None)
     start = time.perf_counter()
     for num_envs in arguments.sizes:
-        print_throughput(arguments.tasks, num_envs, arguments.round_seconds)
+        rates = print_throughput(num_envs, arguments)
+        if num_envs == 1024 and CORES > 1:
+            print_callers_share(rates, num_envs, arguments.round_seconds)
     if "wrapper" in arguments.also:
-        print_wrapper_cost(3 * arguments.round_seconds)
+        print_wrapper_cost(arguments.round_seconds)
     if "memory" in arguments.also:
         print_memory(arguments.memory_steps)
     print(f"\nThis took {time.perf_counter() - start:.0f} s.")

@@ -4,7 +4,6 @@ Each is a new interpreter that runs this module. A fork would inherit the caller
 `multiprocessing` would import the caller's script again, which then needs a `__main__` guard.
 """
 
-import atexit
 import contextlib
 import math
 import multiprocessing
@@ -24,6 +23,7 @@ from typing import Any
 import cloudpickle
 
 from raes_gym.core.errors import RaesGymError, describe
+from raes_gym.core.termination import close_all
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _GRACE_SECONDS = 10
@@ -32,6 +32,7 @@ _CALLERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _DISMISSAL = signal.SIGUSR1
 # All that travels starts with a byte: a cue, which is the whole message, or this one before a pickle.
 _PICKLE = 255
+_GOODBYE = 254  # the last cue
 
 
 class WorkerLost(RaesGymError, ChildProcessError):
@@ -85,14 +86,12 @@ class Worker:
         self._line.send(payload)
 
     def send(self, method: str, *arguments: Any) -> None:
-        message = cloudpickle.dumps((method, arguments))
+        self.post(call_message(method, *arguments))
+
+    def post(self, message: bytes | int) -> None:
+        """Send a `call_message`, or a cue: a number below 254, which calls `on_cue(number)` in one byte."""
         self.owed += 1
         self._line.send(message)
-
-    def cue(self, number: int) -> None:
-        """`send("on_cue", number)` in one byte, for a number below 255. A reply of None is as short."""
-        self.owed += 1
-        self._line.send(number)
 
     def receive(self, timeout: float | None = None) -> Any:
         """The oldest reply. Raises what the method raised, `WorkerLost` or `TimeoutError`."""
@@ -103,9 +102,7 @@ class Worker:
         except TimeoutError:  # from an alarm of the caller's
             raise
         except (EOFError, OSError):
-            status = self.process.wait()
-            cause = f"signal {-status}" if status < 0 else f"exit status {status}"
-            raise WorkerLost(f"its process ended with {cause}") from None
+            raise WorkerLost(self.fate) from None
         self.owed -= 1
         if isinstance(reply, int):
             return None
@@ -118,17 +115,34 @@ class Worker:
         self.send(method, *arguments)
         return self.receive()
 
+    @property
+    def fate(self) -> str:
+        """How it ended, once it has."""
+        status = self.process.wait()
+        return "its process ended with " + (f"signal {-status}" if status < 0 else f"exit status {status}")
+
     def close(self, patience: float = 0) -> None:
         """End the process, which gets `patience` seconds to exit by itself."""
-        self.connection.close()
+        self.hang_up()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
         self.process.kill()
         self.process.wait()
 
+    def hang_up(self) -> None:
+        """It exits once it is idle."""
+        if not self.connection.closed:
+            self._line.send(_GOODBYE)  # as a fork of this process may hold the connection open
+            self.connection.close()
+
     def dismiss(self) -> None:
         """Have it seal its recordings and exit, whatever it is doing. `close(patience)` waits for that."""
         self.process.send_signal(_DISMISSAL)
+
+
+def call_message(method: str, *arguments: Any) -> bytes:
+    message: bytes = cloudpickle.dumps((method, arguments))
+    return message
 
 
 class _Line:
@@ -186,8 +200,7 @@ def import_path() -> str:
 
 def _serve(caller: _Line) -> None:
     held = None
-    while True:
-        message = caller.receive()
+    while (message := caller.receive()) != _GOODBYE:
         try:
             if held is None:
                 held = [cloudpickle.loads(message)()]
@@ -225,7 +238,7 @@ def _end_with(caller: int) -> None:
 
 def _leave(*_: object) -> None:
     """Raises nothing, as an exception would be taken for a fault of the env or policy that is running."""
-    atexit._run_exitfuncs()
+    close_all()
     os._exit(1)
 
 

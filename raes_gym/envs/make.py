@@ -1,19 +1,21 @@
 """`make`, `make_vec` and `make_sb3_vec`."""
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium.vector import AutoresetMode
 
+from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, ScenarioError, needs_extra
-from raes_gym.envs.source import Env, EnvName, EnvSource
+from raes_gym.envs.above_view import ViewVectorEnv, lift_wrappers
+from raes_gym.envs.shares.group import ShareGroup
+from raes_gym.envs.shares.player import VectorPlan
+from raes_gym.envs.source import MAX_SLOTS, Env, EnvName, EnvSource
 from raes_gym.envs.vector_env import RaesVectorEnv
-from raes_gym.episodes.task import Task
 from raes_gym.runs.destination import Destination
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location
-from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.wrappers.env_wrapper import RaesWrapper
 
 if TYPE_CHECKING:
@@ -26,13 +28,16 @@ def make(
     *,
     keep: Keep = "all",
     info_keys: Iterable[str] = (),
+    tags: Mapping[str, Any] | None = None,
     governed: bool = False,
     **env_kwargs: Any,
 ) -> RaesWrapper:
     """`gym.make` with a `RaesWrapper` on top. `env` is a Gymnasium id or a scenario file."""
     source = EnvSource.of(env, env_kwargs)
     scenario: Any = None if source.scenario_text is None else env
-    return RaesWrapper(source.env(), record, scenario, keep=keep, info_keys=info_keys, governed=governed)
+    return RaesWrapper(
+        source.env(), record, scenario, keep=keep, info_keys=info_keys, tags=tags, governed=governed
+    )
 
 
 def make_vec(
@@ -41,9 +46,11 @@ def make_vec(
     record: Location | None = None,
     *,
     autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+    workers: int | None = None,
     threads: int | None = None,
     keep: Keep = "all",
     info_keys: Iterable[str] = (),
+    tags: Mapping[str, Any] | None = None,
     wrappers: Iterable[Callable[[Env], Env]] = (),
     **env_kwargs: Any,
 ) -> RaesVectorEnv:
@@ -51,22 +58,27 @@ def make_vec(
 
     Args:
         env: A Gymnasium id, a scenario file, or a function that makes an env.
-        record: A run directory. `keep` and `info_keys` are as in `RaesWrapper`.
+        record: A run directory. `keep`, `info_keys` and `tags` are as in `RaesWrapper`.
         autoreset_mode: An `AutoresetMode`, or "next_step", "same_step" or "disabled".
-        threads: For the batched engine; all cores by default. It changes no number.
+        workers: Processes that share the slots, with this one. By default 32 slots or more of an id or a
+            scenario spread over the cores, and a function stays here. It changes no number.
+        threads: The cores to use, in all processes together; by default all. It changes no number.
         wrappers: Applied to each slot's env, beneath the recorder. They need the plain engine.
     """
     mode = _autoreset_mode(autoreset_mode)
-    destination = Destination.of(record, keep)
-    source = EnvSource.of(env, env_kwargs, wrappers)
-    simulator = source.simulator(num_envs, threads)
-    task = Task.of(simulator, source.scenario, info_keys)
-    new_recorder = None
-    if destination:
-        new_recorder = functools.partial(
-            destination.recorder, task, simulator.engine, simulator.model, num_envs
-        )
-    return RaesVectorEnv(EpisodeSlots(task, simulator, new_recorder), mode)
+    destination = Destination.of(record, keep, tags)
+    source, above = lift_wrappers(EnvSource.of(env, env_kwargs, wrappers))
+    plan = VectorPlan(source, _count(num_envs), mode, destination, _names(info_keys), for_sb3=False)
+    envs = RaesVectorEnv(ShareGroup(plan, workers, threads))
+    return cast(RaesVectorEnv, ViewVectorEnv(envs, above)) if above else envs
+
+
+def _count(num_envs: int) -> int:
+    return whole_number("num_envs", num_envs, 1, MAX_SLOTS)
+
+
+def _names(info_keys: Iterable[str]) -> list[str]:
+    return [info_keys] if isinstance(info_keys, str) else list(info_keys)
 
 
 def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
@@ -82,7 +94,13 @@ def make_sb3_vec(
     record: Location | None = None,
     *,
     seed: int | None = None,
-    **make_vec_kwargs: Any,
+    workers: int | None = None,
+    threads: int | None = None,
+    keep: Keep = "all",
+    info_keys: Iterable[str] = (),
+    tags: Mapping[str, Any] | None = None,
+    wrappers: Iterable[Callable[[Env], Env]] = (),
+    **env_kwargs: Any,
 ) -> "RaesVecEnv":
     """`make_vec` as a Stable-Baselines3 `VecEnv`, with the numbers of SB3's own `make_vec_env`.
 
@@ -90,18 +108,24 @@ def make_sb3_vec(
         env: A Gymnasium id, a scenario file, or a function that makes an env.
         record: A run directory. It gets raw values, whatever normalises them further up.
         seed: Slot i starts from `seed + i`. A model that has a seed puts its own in place of this one.
-        make_vec_kwargs: `threads`, `keep`, `info_keys`, `wrappers` and the env's own arguments.
+        workers: This and the other arguments are as in `make_vec`.
     """
     with needs_extra("sb3"):
         from stable_baselines3.common.monitor import Monitor
 
+        from raes_gym.envs.sb3_above_view import ViewVecEnv
         from raes_gym.envs.sb3_vec_env import RaesVecEnv
 
-    if "autoreset_mode" in make_vec_kwargs:
+    if "autoreset_mode" in env_kwargs:
         raise InputError("A VecEnv always resets in the step that ends an episode. Leave autoreset_mode out.")
-    if wrappers := list(make_vec_kwargs.pop("wrappers", ())):
-        wrappers.insert(0, Monitor)  # where `make_vec_env` has it, so that statistics are the raw ones
-    envs = make_vec(env, num_envs, record, autoreset_mode="disabled", wrappers=wrappers, **make_vec_kwargs)
+    destination = Destination.of(record, keep, tags)
+    source, above = lift_wrappers(EnvSource.of(env, env_kwargs, wrappers))
+    if source.wrappers:  # a Monitor goes where `make_vec_env` has it, so that statistics are the raw ones
+        source = dataclasses.replace(source, wrappers=(Monitor, *source.wrappers))
+    plan = VectorPlan(
+        source, _count(num_envs), AutoresetMode.SAME_STEP, destination, _names(info_keys), for_sb3=True
+    )
+    envs = RaesVectorEnv(ShareGroup(plan, workers, threads))
     if envs.slots.rules and not envs.slots.rules.shows_reward:
         envs.close()
         raise ScenarioError(
@@ -111,4 +135,4 @@ def make_sb3_vec(
     vec_env = RaesVecEnv(envs)
     if seed is not None:
         vec_env.seed(seed)
-    return vec_env
+    return cast("RaesVecEnv", ViewVecEnv(vec_env, above)) if above else vec_env

@@ -11,6 +11,7 @@ from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.core.workers import Worker, WorkerLost, usable_cores
 from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.job_transfer import pack, unpack, work_remotely
+from raes_gym.evaluation.policies.seat import may_spread
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 
@@ -46,6 +47,9 @@ def _by_default(job: Job, shards: int) -> "_Processes | None":
     size = min(usable_cores() // processes_each, shards, _MOST_WORKERS)
     uses_cuda = torch is not None and torch.cuda.is_initialized()
     if size < 2 or steps < _FEWEST_CALLS * request.width or uses_cuda:
+        return None
+    seats = zip(job.participants, request.tasks, strict=True)
+    if not all(may_spread(policy, planned.task, request.rules) for policy, planned in seats):
         return None
     try:
         payload = pack(job)

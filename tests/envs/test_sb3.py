@@ -239,3 +239,14 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "stable_baselines3.common.monitor", None)
     with pytest.raises(RaesGymError, match=r"\[sb3\]"):
         make_sb3_vec("CartPole-v1")
+
+
+def test_workers_give_the_numbers_and_attributes_of_dummy_vec_env():
+    vec_env = make_sb3_vec("Taxi-v4", 3, seed=0, workers=2, max_episode_steps=5)
+    theirs = make_vec_env(lambda: gym.make("Taxi-v4", max_episode_steps=5), 3, seed=0)
+    assert vec_env.workers == 2
+    vec_env.set_attr("note", "far", indices=[-1])
+    assert vec_env.get_attr("note", 2) == ["far"]
+    assert [encode(0, 0, 1, 2) for encode in vec_env.get_attr("encode", [2, 0])] == [6, 6]
+    assert vec_env.env_is_wrapped(gym.wrappers.TimeLimit) == [True] * 3
+    np.testing.assert_equal(play(vec_env, 12), play(theirs, 12))
