@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from raes_gym.api.sign import sign
     from raes_gym.api.study import study
     from raes_gym.api.write_scenario import write_scenario
+    from raes_gym.core.workers import WorkerLost
     from raes_gym.envs.arm.experts import expert_for
     from raes_gym.envs.backend_env import BackendEnv
     from raes_gym.envs.env_backend import EnvBackend
@@ -57,6 +58,7 @@ _HOMES = {
     "Robot": "envs.mujoco.robot",
     "Run": "api.run",
     "SB3Policy": "evaluation.policies.sb3_policy",
+    "WorkerLost": "core.workers",
     "connect": "serving.client",
     "evaluate": "api.evaluate",
     "expert_for": "envs.arm.experts",
@@ -99,6 +101,7 @@ __all__ = [
     "ScenarioError",
     "ServerUnreachable",
     "StorageError",
+    "WorkerLost",
     "connect",
     "evaluate",
     "expert_for",
