@@ -50,6 +50,11 @@ class Scale:
         low, high = self.ranges[label]
         return None if scores.returns is None else (scores.returns - low) / (high - low)
 
+    def mean(self, label: str, scores: TaskScores) -> float | None:
+        """Scaled last, so that rounding breaks no tie between equal means."""
+        paid, (low, high) = (scores.returns, self.ranges[label]) if self.ranges else (scores.successes, (0, 1))
+        return None if paid is None else float((paid.mean() - low) / (high - low))
+
 
 @dataclass(frozen=True)
 class Aggregate:

@@ -176,11 +176,10 @@ def _scale(evaluations: Grid, normalise: Normalisation) -> Scale:
 
 def _matrix(tasks: Mapping[str, Sequence[Member]], scale: Scale) -> Floats:
     def score(member: Member) -> float:
-        values = scale.values(member.table.label, member.scores)
-        if values is None:
+        if (mean := scale.mean(member.table.label, member.scores)) is None:
             reason = one_line(f"{member.table.label}: {member.scores.no_score}")
             raise InputError(f"{member} has no score on {reason}. Leaving it out would flatter its group.")
-        return float(values.mean())
+        return mean
 
     # Sorted, so that a study is the same in whichever order its runs were given.
     by_digest = (sorted(seeds, key=lambda each: each.digest) for seeds in tasks.values())
