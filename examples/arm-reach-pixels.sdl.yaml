@@ -13,7 +13,10 @@ behavior_specifications:
     action_contract_refs: [move]
     observation_boundary_refs: [view]
     extensions:
-      x-raes-gym:env: {id: raes_gym/ArmReach-v0, kwargs: {cameras: [agentview, wrist], image_size: 96}}
+      x-raes-gym:env:
+        id: raes_gym/ArmReach-v0
+        kwargs: {cameras: [agentview, wrist], image_size: 96}
+        free_kwargs: [image_size]
       x-raes-gym:channels:
         - {ref: cameras, key: images}
         - {ref: instruction, key: instruction}

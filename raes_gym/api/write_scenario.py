@@ -11,10 +11,21 @@ import gymnasium as gym
 from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Recipe, step_seconds_of
-from raes_gym.episodes.scenario_fit import binding_arguments, binding_wrappers
+from raes_gym.episodes.scenario_fit import (
+    binding_arguments,
+    binding_wrappers,
+    unstorable_arguments,
+    with_visible_arguments,
+)
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.scenarios.generator import Options, scenario_text
-from raes_gym.scenarios.scenario import SUFFIXES, is_scenario_path, parse_scenario
+from raes_gym.scenarios.scenario import (
+    SUFFIXES,
+    is_scenario_path,
+    naming,
+    parse_scenario,
+    read_scenario_text,
+)
 
 
 def write_scenario(
@@ -31,6 +42,9 @@ def write_scenario(
     max_effort: float | None = None,
     max_uses: Mapping[int, int] | None = None,
     overwrite: bool = False,
+    source: str | os.PathLike[str] | None = None,
+    agent: str | None = None,
+    variables: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write a RAES scenario for an env, check that it fits, and return its path.
 
@@ -47,6 +61,9 @@ def write_scenario(
         max_effort: The sum, over an episode, of the squares of its actions' values.
         max_uses: For a Discrete env, {action: uses per episode}. What is left joins the observation.
         overwrite: Replace a file that holds something else.
+        source: Someone else's scenario, to which is added what it lacks. The new file's head lists that.
+        agent: The agent of `source` to play, if it has several.
+        variables: Values for the variables of `source`.
     """
     path = Path(out).expanduser()
     if not path.name.lower().endswith(SUFFIXES):
@@ -55,6 +72,10 @@ def write_scenario(
         )
     if is_scenario_path(env):
         raise InputError(f"{env} is a scenario already. Give a Gymnasium id, or copy the file and edit it.")
+    if source is None and (agent is not None or variables):
+        raise InputError("An agent and variables are those of someone else's scenario. Name it, with --from.")
+    if source is not None and path.exists() and Path(source).expanduser().resolve() == path.resolve():
+        raise InputError(f"{source} is to be left as it is. Name another file to write.")
     hide = [hide] if isinstance(hide, str) else list(map(str, hide))
     show_info = [show_info] if isinstance(show_info, str) else list(map(str, show_info))
     options = Options(
@@ -65,9 +86,16 @@ def write_scenario(
             env = stack.enter_context(EnvSource.of(env, env_kwargs).env())
         elif env_kwargs:
             raise InputError("env_kwargs go with an env id. This env has been made already.")
-        recipe = Recipe.of(env)
+        recipe = with_visible_arguments(Recipe.of(env), env)
         spaces = env.observation_space, env.action_space
-        text = scenario_text(recipe.name, _maker(recipe), *spaces, options)
+        if source is None:
+            text = scenario_text(recipe.name, _maker(recipe), *spaces, options)
+        else:
+            from raes_gym.scenarios.adoption import adopt  # late, as importing raes takes seconds
+
+            with naming(os.fspath(source)):
+                theirs = read_scenario_text(os.fspath(source))
+                text = adopt(theirs, agent, variables or {}, _maker(recipe), *spaces, options)
         parse_scenario(text, str(path)).bind(*spaces, step_seconds_of(env))
     with writing(path):
         unchanged = path.is_file() and path.read_bytes() == text.encode()
@@ -79,9 +107,13 @@ def write_scenario(
 def _maker(recipe: Recipe) -> dict[str, Any]:
     """Which env this is. It gets an `id` only if that and its arguments rebuild it."""
     spec = gym.registry.get(recipe.name) if recipe.registered else None
-    stated: dict[str, Any] = {"kwargs": binding_arguments(recipe), "wrappers": binding_wrappers(recipe)}
+    stated: dict[str, Any] = {
+        "kwargs": binding_arguments(recipe),
+        "free_kwargs": unstorable_arguments(recipe),
+        "wrappers": binding_wrappers(recipe),
+    }
     wrappers = [layer.name for layer in recipe.wrappers]
-    if spec is None or recipe.kwargs is None or wrappers not in ([], ["TimeLimit"]):
+    if spec is None or stated["free_kwargs"] or wrappers not in ([], ["TimeLimit"]):
         return {"name": recipe.name, **stated}
     if recipe.wrappers != Recipe.of_spec(spec).wrappers:
         stated["kwargs"] |= (recipe.wrappers[0].kwargs or {}) if wrappers else {"max_episode_steps": -1}

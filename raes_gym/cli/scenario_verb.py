@@ -11,7 +11,18 @@ from raes_gym.core.errors import InputError
 
 def scenario(
     env: Annotated[str, typer.Argument(help="A Gymnasium id, such as Hopper-v5.")],
-    out: Annotated[Path, typer.Option(help="The file to write, such as hopper.sdl.yaml.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(help="The file to write. By default it is named after ENV, or after --from."),
+    ] = None,
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="FILE", help="Add to this scenario what it lacks for ENV."),
+    ] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent of --from to play.")] = None,
+    variable: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for a variable of --from.")
+    ] = None,
     hide: Annotated[
         list[str] | None,
         typer.Option(metavar="I:J|KEY", help="Hide positions (2:5), a key (goal, arm/0:3) or the reward."),
@@ -35,10 +46,16 @@ def scenario(
     """Write a RAES scenario for an env: what its participant may see, do and spend."""
     from raes_gym.api.write_scenario import write_scenario
     from raes_gym.envs.references import env_named
+    from raes_gym.scenarios.authoring import identifier
+    from raes_gym.scenarios.key_paths import ADDED
 
+    stem = f"{source.name.partition('.')[0]}-{agent or 'bound'}" if source else env
     path = write_scenario(
         env_named(env),
-        out,
+        out or identifier([stem]).replace("_", "-") + ".sdl.yaml",
+        source=source,
+        agent=agent,
+        variables=dict(map(_named_value, variable or ())),
         env_kwargs=parse_env_kwargs(env_kwarg),
         hide=hide or (),
         show_info=show_info or (),
@@ -50,7 +67,17 @@ def scenario(
         max_uses=dict(map(_uses, max_uses or ())),
         overwrite=overwrite,
     )
+    for line in path.read_text(encoding="utf-8").splitlines():
+        if line.startswith(ADDED):
+            say(line.removeprefix("# "))
     say(f"Wrote {path}")
+
+
+def _named_value(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--variable takes NAME=VALUE, as in hosts=3, not {text!r:.80}.")
+    return name.strip(), value
 
 
 def _uses(text: str) -> tuple[int, int]:

@@ -71,7 +71,8 @@ def action_result(
     """The result of an action that the simulator applied. Prose that an author wrote is never checked.
 
     RAES has a way to say so, the status `unknown`, but only for a contract that lists that failure class.
-    Any other contract must have each precondition satisfied and one effect, so these say what was checked.
+    Loading a file adds it. In a stored run that lacks it, RAES demands each precondition satisfied and one
+    effect, so these say what was checked.
     """
     declared = participant.model.action_contracts[contract].spec
     scope = {

@@ -9,8 +9,8 @@ from raes_contracts.contracts import (
 )
 from raes_processor.models import RuntimeModel
 
-from raes_gym.core.errors import ScenarioError
-from raes_gym.scenarios.sdl import WITHHELD
+from raes_gym.scenarios.participation import WITHHELD
+from raes_gym.scenarios.sdl import surface_parts
 
 BACKEND = "raes-gym"
 RUNTIME = "raes-gym-participant-runtime"
@@ -39,17 +39,12 @@ class Participant:
     implementation: ParticipantImplementationSelectionModel
 
 
-def participant_of(model: RuntimeModel, agent: str | None = None) -> Participant:
-    """The agent of this name, or the only one."""
-    agents = [each for each in model.participant_behaviors.values() if agent in (None, each.participant_name)]
-    if len(agents) != 1:
-        names = sorted(each.participant_name for each in model.participant_behaviors.values())
-        raise ScenarioError(f"Name one of the scenario's agents, which are {names}, as agent=.")
-    address = agents[0].address
-    own = [each for each in model.behavior_specifications.values() if address in each.participant_addresses]
-    if len(own) != 1 or len(own[0].observation_boundary_addresses) != 1:
-        raise ScenarioError(f"Give {address} one behavior specification, with one observation boundary.")
-    specification, (boundary,) = own[0], own[0].observation_boundary_addresses
+def participant_of(model: RuntimeModel, agent: str) -> Participant:
+    address = next(
+        each.address for each in model.participant_behaviors.values() if each.participant_name == agent
+    )
+    specification, compiled_boundary = surface_parts(model, address)
+    boundary = compiled_boundary.address
     actions = tuple(specification.action_contract_addresses)
     view = model.observation_boundaries[boundary].view_relation_timeline[0]["view_relation"]
     shown = sorted(ref for ref, disposition in view.items() if disposition not in WITHHELD)

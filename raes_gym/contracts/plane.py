@@ -33,10 +33,13 @@ def submission(
     surface: ParticipantDecisionSurfaceV2Model,
     contract: str,
     arguments: Mapping[str, Any],
+    targets: tuple[str, ...] = (),
 ) -> dict[str, Any]:
     """The keywords of `admit_participant_decision_surface_selection_v2` for one choice from a surface."""
     view, contracts = surface.participant_view, participant.model.action_contracts
-    request = admission_request(participant, view.episode_id, view.decision_epoch, contract)
+    request = admission_request(
+        participant, view.episode_id, view.decision_epoch, contract, target_addresses=targets
+    )
     return {
         "participant_behavior": participant.model.participant_behaviors[participant.address],
         "surface": surface,
@@ -94,6 +97,9 @@ class Plane:
             self.snapshot = self._start
         self.close()
         seed = self.snapshot.with_entries(dict(self.snapshot.entries), participant_behavior_history={})
+        self._open_on(seed, episode_id)
+
+    def _open_on(self, seed: RuntimeSnapshot, episode_id: str | None) -> None:
         self._plane = plane = RuntimeControlPlane(self._target, initial_snapshot=seed, supervision=_TIMEOUTS)
         self._process = os.getpid()
         # A control plane that is still open when the interpreter collects it hangs the exit.
@@ -106,9 +112,13 @@ class Plane:
             self._require_success(reopen(address, episode_id=episode_id, reason=OPENING_REASON))
 
     def admit(
-        self, surface: ParticipantDecisionSurfaceV2Model, contract: str, arguments: Mapping[str, Any]
+        self,
+        surface: ParticipantDecisionSurfaceV2Model,
+        contract: str,
+        arguments: Mapping[str, Any],
+        targets: tuple[str, ...] = (),
     ) -> None:
-        keywords = submission(self._participant, surface, contract, arguments)
+        keywords = submission(self._participant, surface, contract, arguments, targets)
         self._require_success(self._plane.admit_participant_decision_surface_selection_v2(**keywords))
 
     def terminate(self, ending: Ending, detail: Ending | None = None) -> None:

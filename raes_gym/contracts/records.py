@@ -21,7 +21,7 @@ class Records:
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self.participant = participant_of(rules.scenario.model)
+        self.participant = participant_of(rules.scenario.model, rules.scenario.agent)
         self._observations = Codec(rules.observation_space, "observation")
         self._actions = Codec(rules.action_space, "action", actions=True)
 

@@ -70,7 +70,7 @@ class AboveView:
 
 
 class WrappedRows:
-    """One chain of wrappers for each row. Every observation of a row goes through `start` or `advance` once."""
+    """A chain of wrappers for each row. Each observation goes through `start` or `advance` once."""
 
     def __init__(self, above: AboveView, rows: int) -> None:
         self._envs = [above.wrapped() for _ in range(rows)]

@@ -3,15 +3,17 @@
 A channel names positions. On another env, or beneath another wrapper, they may hold what it meant to hide.
 """
 
+import inspect
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.argument_json import argument_to_json
 from raes_gym.core.errors import ScenarioError
-from raes_gym.episodes.recipe import Layer, Recipe
+from raes_gym.episodes.recipe import Layer, Recipe, stored_arguments
 from raes_gym.scenarios.key_paths import ENV
 from raes_gym.scenarios.rules import Rules
 
@@ -22,8 +24,8 @@ _HARMLESS_WRAPPERS = {"TimeLimit", "ClipReward", "NormalizeReward", "TransformRe
 _ABSENT = object()
 
 
-def check_fit(rules: Rules, recipe: Recipe) -> None:
-    """Raises `ScenarioError` with every difference. A scenario that hides nothing is bound to its spaces alone."""
+def check_fit(rules: Rules, recipe: Recipe, env: gym.Env[Any, Any] | None = None) -> None:
+    """Raises `ScenarioError`. A scenario that hides nothing is bound to its spaces alone."""
     stated = rules.scenario.extensions.env
     differences = [
         f"its {name} is {found}, not {wanted}"
@@ -31,7 +33,7 @@ def check_fit(rules: Rules, recipe: Recipe) -> None:
         if (wanted := getattr(stated, name)) not in (None, found)
     ]
     if rules.hides_something:
-        differences += _differences(stated, recipe)
+        differences += _differences(stated, with_visible_arguments(recipe, env))
     if differences:
         raise ScenarioError(
             f"{rules.scenario.source} was written for another env, so it could show what it means to hide: "
@@ -39,6 +41,19 @@ def check_fit(rules: Rules, recipe: Recipe) -> None:
             f"wrappers=, or wrap what make() returns. For a changed env, write a new scenario, or check the "
             f"channels and state the change in {ENV}."
         )
+
+
+def with_visible_arguments(recipe: Recipe, env: gym.Env[Any, Any] | None) -> Recipe:
+    """An env that `gym.make` did not make notes no arguments. Those that it keeps under their names will do."""
+    if recipe.registered or env is None:
+        return recipe
+    bare, found = env.unwrapped, {}
+    for name, parameter in inspect.signature(type(bare).__init__).parameters.items():
+        value = vars(bare).get(name, vars(bare).get(f"_{name}"))
+        if type(value) in (bool, int, float, str) and value != parameter.default:
+            found[name] = value
+    stored, _ = stored_arguments(found)
+    return recipe.model_copy(update={"kwargs": stored | (recipe.factory_kwargs or {})})
 
 
 def binding_wrappers(recipe: Recipe) -> list[dict[str, Any]]:
@@ -57,10 +72,10 @@ def binding_arguments(recipe: Recipe) -> dict[str, Any]:
 
 def _differences(stated: Any, recipe: Recipe) -> Iterator[str]:
     name = stated.id or stated.name
-    if name is not None and not _is_named(recipe, name, by_id=stated.id is not None):
+    if name is not None and not _is_named(recipe, name):
         yield f"it is {recipe.name}, not {name}"
     elif name is not None:
-        yield from _argument_differences(stated.kwargs, recipe)
+        yield from _argument_differences(stated.kwargs, stated.free_kwargs, recipe, gym.registry.get(name))
     found = binding_wrappers(recipe)
     names, wanted = [each["name"] for each in found], [each.name for each in stated.wrappers]
     if names != wanted:
@@ -71,40 +86,43 @@ def _differences(stated: Any, recipe: Recipe) -> Iterator[str]:
             yield f"its wrapper {wrapper.name} has other arguments"
 
 
-def _is_named(recipe: Recipe, name: str, by_id: bool) -> bool:
-    if not by_id:
-        return recipe.name == name
-    # An id without a version stands for the latest.
-    return recipe.registered and name in (recipe.name, recipe.name.rpartition("-v")[0])
+def _is_named(recipe: Recipe, name: str) -> bool:
+    if recipe.registered:
+        return name in (recipe.name, recipe.name.rpartition("-v")[0])  # no version stands for the latest
+    made_by = getattr(gym.registry.get(name), "entry_point", None)
+    return recipe.name in (name, getattr(made_by, "__name__", str(made_by).rpartition(":")[2]))
 
 
-def _argument_differences(stated: Mapping[str, Any], recipe: Recipe) -> Iterator[str]:
-    if recipe.registered and recipe.kwargs is None and _registered_spec_is_storable(recipe):
-        yield "it has an argument that a file cannot state"
-        return
+def _argument_differences(
+    stated: Mapping[str, Any], free: list[str], recipe: Recipe, spec: EnvSpec | None
+) -> Iterator[str]:
     registered = _registered_arguments(recipe)
     wanted, found = registered | _as_json(stated), registered | binding_arguments(recipe)
-    spec = gym.registry.get(recipe.name)
+    if (
+        spec is not None and not recipe.registered
+    ):  # its class was called, without the registration's arguments
+        wanted = (Recipe.of_spec(spec).kwargs or {}) | wanted
     is_mujoco = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco.")
-    harmless = _HARMLESS_ARGUMENTS | (_MUJOCO_CAMERA if is_mujoco else set())
-    withheld = set(recipe.withheld or ())
-    for key in sorted((wanted.keys() | found.keys() | withheld) - harmless):
-        if key in withheld:
-            # Its value is not kept, so all that can be asked is that the scenario expects one.
-            if key not in stated and not (spec and key in spec.kwargs):
-                yield f"it has the argument {key}, which the file's `kwargs` lack"
+    harmless = {*free, *_HARMLESS_ARGUMENTS, *(_MUJOCO_CAMERA if is_mujoco else ())}
+    unstorable = unstorable_arguments(recipe)
+    for key in sorted({*wanted, *found, *unstorable} - harmless):
+        if key in unstorable:
+            if key not in stated:  # the value is not kept, so only its presence can be compared
+                yield f"it has the argument {key}, which `kwargs` and `free_kwargs` lack"
         elif wanted.get(key, _ABSENT) != found.get(key, _ABSENT):
             yield f"its argument {key} is {_shown(found, key)}, not {_shown(wanted, key)}"
+
+
+def unstorable_arguments(recipe: Recipe) -> list[str]:
+    """Objects and credentials that the env was given beyond those of its registration."""
+    spec = gym.registry.get(recipe.name) if recipe.registered else None
+    registered = (Recipe.of_spec(spec).withheld or ()) if spec else ()
+    return [key for key in recipe.withheld or () if key not in registered]
 
 
 def _registered_arguments(recipe: Recipe) -> dict[str, Any]:
     spec = gym.registry.get(recipe.name) if recipe.registered else None
     return (Recipe.of_spec(spec).kwargs or {}) if spec else {}
-
-
-def _registered_spec_is_storable(recipe: Recipe) -> bool:
-    spec = gym.registry.get(recipe.name)
-    return spec is None or Recipe.of_spec(spec).kwargs is not None
 
 
 def _is_harmless(layer: Layer) -> bool:

@@ -1,5 +1,7 @@
 """What a participant may do: its action space, from the scenario's action contracts."""
 
+import bisect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -117,29 +119,43 @@ class Decoded(NamedTuple):
     decode: Callable[[Any], Any]
 
 
-def unbound_actions(contracts: Sequence[Any]) -> Decoded:
-    """The actions of a backend that has no space to bind to. They decode to (contract address, arguments).
+def unbound_actions(contracts: Sequence[Any], targets: Mapping[str, Sequence[tuple[str, ...]]]) -> Decoded:
+    """The actions of a backend that has no space to bind to. They decode to (contract, arguments, targets).
 
     Choices of several contracts are numbered through, from 0.
     """
-    decoded = [_contract_space(contract) for contract in contracts]
+    decoded = [_with_targets(_contract_space(each), targets.get(each.name, [()])) for each in contracts]
     each = [contract.space for contract in decoded]
 
-    def selection(index: int, value: Any) -> tuple[str, Any]:
-        return contracts[index].address, decoded[index].decode(value)
+    def selection(index: int, value: Any) -> tuple[Any, ...]:
+        return contracts[index].address, *decoded[index].decode(value)
 
     if len(each) == 1:
         return Decoded(each[0], lambda action: selection(0, action))
     sizes = [int(space.n) for space in each if isinstance(space, spaces.Discrete)]
     if len(sizes) < len(each):
         return Decoded(spaces.OneOf(each), lambda action: selection(*action))
-    starts = np.cumsum([0, *sizes])
+    starts = [0, *itertools.accumulate(sizes)]
 
-    def numbered(action: int) -> tuple[str, Any]:
-        index = int(starts.searchsorted(action, "right")) - 1
+    def numbered(action: int) -> tuple[Any, ...]:
+        index = bisect.bisect_right(starts, action) - 1
         return selection(index, action - starts[index])
 
     return Decoded(spaces.Discrete(starts[-1]), numbered)
+
+
+def _with_targets(arguments: Decoded, targets: Sequence[tuple[str, ...]]) -> Decoded:
+    """Choices go through all arguments for the first target, then for the next."""
+    if len(targets) == 1:
+        return Decoded(arguments.space, lambda value: (arguments.decode(value), targets[0]))
+    if isinstance(arguments.space, spaces.Discrete):
+        count = int(arguments.space.n)
+        space = spaces.Discrete(count * len(targets))
+        return Decoded(space, lambda index: (arguments.decode(index % count), targets[index // count]))
+    return Decoded(
+        spaces.Dict(arguments=arguments.space, target=spaces.Discrete(len(targets))),
+        lambda value: (arguments.decode(value["arguments"]), targets[value["target"]]),
+    )
 
 
 def _contract_space(contract: Any) -> Decoded:

@@ -26,7 +26,7 @@ _MAX_INTEGER = 2**53 - 1
 _PLAIN = re.compile(r"(?!(true|false|null|yes|no|on|off)$)[a-z_][\w./-]*", re.ASCII | re.IGNORECASE)
 # The one precondition and the one effect that raes_gym checks, as a contract describes them.
 NOT_ENDED, ONE_STEP = "Not ended.", "One step."
-_EVIDENCE = "evidence.episode"
+EVIDENCE = "evidence.episode"
 # raes demands these five of every argument.
 _VERBATIM = (
     "normalization: identity, normalization_disclosure_ref: unchanged,\n"
@@ -133,10 +133,10 @@ def sdl_text(draft: Draft) -> str:
         for name, arguments in draft.contracts.items()
     )
     rules = [
-        *(_rule(ref, "telemetry_stream", "observable", "sensor") for ref in shown),
-        *(_rule(ref, "hidden_truth", "hidden", "withheld") for ref in hidden),
-        *(_rule(ref, "observable_resource", "observable", "actuator") for ref in addresses),
-        _rule(_EVIDENCE, "archival_evidence", "evidence_only", "run") | {"evidence_refs": [_EVIDENCE]},
+        *(view_rule(ref, "telemetry_stream", "observable", "sensor") for ref in shown),
+        *(view_rule(ref, "hidden_truth", "hidden", "withheld") for ref in hidden),
+        *(view_rule(ref, "observable_resource", "observable", "actuator") for ref in addresses),
+        evidence_rule(),
     ]
     extensions = {
         ENV: draft.env,
@@ -169,7 +169,7 @@ observation_boundaries:
     latency_profile: same-step
     observable_refs: {_flow(shown + addresses)}
     hidden_refs: {_flow(hidden)}
-    evidence_refs: [{_EVIDENCE}]
+    evidence_refs: [{EVIDENCE}]
 {textwrap.indent(_entry("view_rules", rules), " " * 4)}
 action_contracts:
 {textwrap.indent(contracts, "  ")}"""
@@ -197,13 +197,17 @@ def _contract(
 {defined}"""
 
 
-def _rule(ref: str, kind: str, disposition: str, basis: str) -> dict[str, Any]:
+def view_rule(ref: str, kind: str, disposition: str, basis: str) -> dict[str, Any]:
     return {
         "information_ref": ref,
         "disposition": disposition,
         "boundary_class": kind,
         "visibility_basis": basis,
     }
+
+
+def evidence_rule() -> dict[str, Any]:
+    return view_rule(EVIDENCE, "archival_evidence", "evidence_only", "run") | {"evidence_refs": [EVIDENCE]}
 
 
 def _entry(key: str, value: Any) -> str:

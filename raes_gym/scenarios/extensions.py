@@ -12,7 +12,17 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, V
 
 from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.space_json import MALFORMED
-from raes_gym.scenarios.key_paths import BINDINGS, BUDGETS, CHANNELS, ENV, OWNER, SLICE, mistake
+from raes_gym.scenarios.key_paths import (
+    AGENT,
+    BINDINGS,
+    BUDGETS,
+    CHANNELS,
+    ENV,
+    OWNER,
+    SLICE,
+    UNCHECKED,
+    mistake,
+)
 
 Key = Annotated[list[str | int], BeforeValidator(lambda key: key if isinstance(key, list) else [key])]
 Slice = Annotated[str, Field(pattern=SLICE)]
@@ -49,6 +59,7 @@ class EnvBinding(_Strict):
     id: str | None = None
     name: str | None = None  # of an env that an id and arguments do not rebuild
     kwargs: KeywordArguments = {}
+    free_kwargs: list[str] = []  # arguments that a caller may choose
     wrappers: list[Annotated[StatedWrapper, BeforeValidator(_stated_wrapper)]] = []  # innermost first
     observation_space: str | None = None
     action_space: str | None = None
@@ -90,6 +101,8 @@ class Extensions(_Strict):
     channels: list[Channel] = []
     actions: list[ActionBinding] = []
     budgets: Budgets = Budgets()
+    agent: str | None = None  # who plays, where there are several
+    unchecked: list[str] = []  # fields that only the env can keep
 
 
 _KEYS = {
@@ -114,7 +127,9 @@ def read_extensions(extensions: Mapping[str, Any]) -> Extensions:
         term, *rest = error["loc"]
         field = str(term) + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in rest)
         if error["type"] == "extra_forbidden":
-            known = Uses.model_fields if "uses" in rest[:-1] else _KEYS.get(str(term), _KEYS)
+            known = (
+                Uses.model_fields if "uses" in rest[:-1] else _KEYS.get(str(term), [*_KEYS, AGENT, UNCHECKED])
+            )
             raise mistake(field, f"unknown key. The keys here are: {', '.join(known)}.") from None
         if error["type"] == "string_pattern_mismatch":
             raise mistake(field, f'{error["input"]!r:.60} is not a slice. Write it like "2:5".') from None

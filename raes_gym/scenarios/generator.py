@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,15 +42,36 @@ class Options:
 def scenario_text(
     env_name: str, env: Mapping[str, Any], observation_space: Space, action_space: Space, options: Options
 ) -> str:
-    """SDL for an env's spaces. `env` says which env it is: its `id` or `name`, `kwargs` and `wrappers`, as JSON."""
-    hides_reward = "reward" in options.hide and "reward" not in children(observation_space)
-    hidden_parts = [name for name in options.hide if not (hides_reward and name == "reward")]
+    """SDL for an env's spaces. `env` holds its `id` or `name`, its `kwargs` and its `wrappers`, as JSON."""
+    contracts, bindings, uses = _contracts(action_space, options)
+    shown, hidden, budgets = channels_and_budgets(observation_space, options, uses)
+    return sdl_text(
+        Draft(
+            name=identifier([env_name]).replace("_", "-"),
+            description=f"What a participant may see, do and spend in {env_name}.",
+            contracts=contracts,
+            bindings=bindings,
+            shown=shown,
+            hidden=hidden,
+            env=env_binding(env, observation_space, action_space),
+            budgets=budgets,
+            # So that records can say `unknown` of a precondition or effect that the author goes on to write.
+            failure_classes=("backend_error", "unknown"),
+        )
+    )
+
+
+def channels_and_budgets(
+    observation_space: Space, options: Options, uses: list[Any], taken: Collection[str] = ()
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]], dict[str, Any]]:
+    """The shown channels, the hidden ones, and the value of `x-raes-gym:budgets`. No ref is among `taken`."""
+    hidden_parts = [name for name in options.hide if not _is_reward(name, observation_space)]
     masks = _hidden_rows(observation_space, hidden_parts)
+    hides_reward = len(hidden_parts) < len(options.hide)
     channels = [*_observation_channels(observation_space, (), masks), (REWARD, hides_reward)]
     for key in dict.fromkeys(options.show_info):
         channels.append(({"ref": f"info.{identifier([key])}", "of": "info", "key": key}, False))
 
-    contracts, bindings, uses = _contracts(action_space, options)
     stated = {STEPS: options.max_steps, SECONDS: options.max_seconds, EFFORT: options.max_effort}
     budgets: dict[str, Any] = {
         name: np.array(limit).item() for name, limit in stated.items() if limit is not None
@@ -61,27 +82,26 @@ def scenario_text(
 
     shown: list[dict[str, Any]] = []
     hidden: list[dict[str, Any]] = []
-    refs: set[str] = set()
+    refs = set(taken)
     for channel, is_hidden in channels:
         ref = channel["ref"] if channel["ref"] not in refs else f"{channel['ref']}.{len(refs)}"
         refs.add(ref)
         (hidden if is_hidden else shown).append(channel | {"ref": ref})
     if not shown:
         raise InputError("That hides everything. Leave a part of the observation to be seen.")
-    return sdl_text(
-        Draft(
-            name=identifier([env_name]).replace("_", "-"),
-            description=f"What a participant may see, do and spend in {env_name}.",
-            contracts=contracts,
-            bindings=bindings,
-            shown=shown,
-            hidden=hidden,
-            env=env_binding(env, observation_space, action_space),
-            budgets=budgets | ({"uses": uses} if uses else {}),
-            # So that records can say `unknown` of a precondition or effect that the author goes on to write.
-            failure_classes=("backend_error", "unknown"),
-        )
-    )
+    return shown, hidden, budgets | ({"uses": uses} if uses else {})
+
+
+def named_channel(ref: str, place: str, space: Space) -> dict[str, Any]:
+    """A channel for a place that is written as in `hide`."""
+    if _is_reward(place, space):
+        return REWARD | {"ref": ref}
+    path, _, rows = _place(space, place)
+    return {"ref": ref, **key_of(path), **({"slice": rows} if rows else {})}
+
+
+def _is_reward(name: str, space: Space) -> bool:
+    return name == "reward" and name not in children(space)
 
 
 def env_binding(env: Mapping[str, Any], observation_space: Space, action_space: Space) -> dict[str, Any]:
@@ -109,19 +129,24 @@ def _kwargs_in_sdl(kwargs: Mapping[str, Any]) -> Any:
 def _hidden_rows(space: Space, names: Sequence[str]) -> _Masks:
     masks = {path: np.zeros(row_count(leaf) or 1, bool) for path, leaf in leaves(space)}
     for name in names:
-        field, rows = f"hide {name!r}", None
-        keys = [name] if name in children(space) else name.split("/")
-        _, parent = locate(space, keys[:-1], field)
-        if row_count(parent) is not None:
-            rows = keys.pop()
-            if re.fullmatch(r"-?[0-9]{1,12}", rows):
-                rows = f"{rows}:{int(rows) + 1 or ''}"
-            if not re.fullmatch(SLICE, rows):
-                raise mistake(field, f"a {type(parent).__name__} has no keys. Name positions, as in 2:5.")
-        path, part = locate(space, keys, field)
+        path, part, rows = _place(space, name)
         for leaf, _ in leaves(part, path):
-            masks[leaf][span_of(rows, len(masks[leaf]), field)] = True
+            masks[leaf][span_of(rows, len(masks[leaf]), f"hide {name!r}")] = True
     return masks
+
+
+def _place(space: Space, name: str) -> tuple[KeyPath, Space, str | None]:
+    """The member that a name such as "arm/0:3" leads to, and its slice."""
+    field, rows = f"hide {name!r}", None
+    keys = [name] if name in children(space) else name.split("/")
+    _, parent = locate(space, keys[:-1], field)
+    if row_count(parent) is not None:
+        rows = keys.pop()
+        if re.fullmatch(r"-?[0-9]{1,12}", rows):
+            rows = f"{rows}:{int(rows) + 1 or ''}"
+        if not re.fullmatch(SLICE, rows):
+            raise mistake(field, f"a {type(parent).__name__} has no keys. Name positions, as in 2:5.")
+    return *locate(space, keys, field), rows
 
 
 def _observation_channels(

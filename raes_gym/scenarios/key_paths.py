@@ -9,7 +9,9 @@ from raes_gym.core.wording import listed
 OWNER = "x-raes-gym"
 ENV, CHANNELS = f"{OWNER}:env", f"{OWNER}:channels"
 BINDINGS, BUDGETS = f"{OWNER}:actions", f"{OWNER}:budgets"
+AGENT, UNCHECKED = f"{OWNER}:agent", f"{OWNER}:unchecked"
 CONTRACT_PREFIX = "participant.action-contract."
+ADDED = "# Added "  # begins each line at the head of a file that says what its original lacked
 SLICE = r"^(-?[0-9]{1,12})?:(-?[0-9]{1,12})?$"
 
 

@@ -1,4 +1,4 @@
-"""The keys, kinds and shapes of a space as a short text, by which a file says what its slices were cut from."""
+"""The keys, kinds and shapes of a space as a short text: what a file's slices were cut from."""
 
 import hashlib
 from typing import Any
@@ -11,7 +11,7 @@ _LONGEST = 400
 
 
 def layout_of(space: Space) -> str:
-    """Such as "Box(11)" or "(goal=Box(3) seen=Discrete(2))". Bounds and dtypes move no value, so are left out."""
+    """Such as "Box(11)" or "(goal=Box(3) seen=Discrete(2))". Bounds and dtypes move no value."""
     text = _described(space)
     if len(text) > _LONGEST or not text.isascii() or not text.isprintable() or "${" in text:
         return "sha256-" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]

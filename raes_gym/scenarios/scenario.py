@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,9 +35,11 @@ class Scenario:
     name: str
     digest: str  # raes's canonical digest. It covers hidden limits, so it is not for the participant.
     model: Any = field(repr=False, compare=False)
+    agent: str
     extensions: "Extensions" = field(repr=False, compare=False)
     contract_addresses: tuple[str, ...]  # in the order of the agent's `actions`
     visible_refs: tuple[str, ...]  # the channels that a view rule shows; action contracts are not among them
+    not_enforced: tuple[str, ...]  # the sections and fields that are only kept
 
     @property
     def env_id(self) -> str | None:
@@ -47,9 +49,16 @@ class Scenario:
     def env_kwargs(self) -> dict[str, Any]:
         return copy.deepcopy(self.extensions.env.kwargs)
 
+    @property
+    def boundary(self) -> Any:
+        """The participant's compiled observation boundary."""
+        from raes_gym.scenarios.sdl import surface_parts
+
+        return surface_parts(self.model, f"participant.behavior.{self.agent}")[1]
+
     def bind(self, observation_space: Space, action_space: Space, step_seconds: float | None) -> Rules:
         """The rules for an env with these spaces. Raises `ScenarioError` if they do not fit."""
-        with _naming(self.source):
+        with naming(self.source):
             return Rules(self, observation_space, action_space, step_seconds)
 
 
@@ -65,59 +74,67 @@ def example_scenarios() -> dict[str, Path]:
     return {EXAMPLE_PREFIX + path.name.partition(".")[0]: path for path in sorted(_EXAMPLES.glob("*.yaml"))}
 
 
-def load_scenario(path: str | os.PathLike[str]) -> Scenario:
-    """Read a scenario file, or one of `example_scenarios()`."""
+def load_scenario(
+    path: str | os.PathLike[str], agent: str | None = None, variables: Mapping[str, Any] | None = None
+) -> Scenario:
+    """Read a scenario file, or one of `example_scenarios()`, for one of its agents."""
     source = os.fspath(path)
-    with _naming(source):
-        if source.startswith(EXAMPLE_PREFIX):
-            if source not in (examples := example_scenarios()):
-                raise ScenarioError(f"no such example. There are {listed(examples)}.")
-            path = examples[source]
-        try:
-            with Path(path).expanduser().open("rb") as file:
-                data = file.read(MAX_BYTES + 1)
-            _check_size(len(data))
-            text = data.decode(json.detect_encoding(data))
-        except OSError as error:
-            raise ScenarioError(f"{error.strerror}. `raes-gym scenario` writes a scenario file.") from None
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ScenarioError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
-    return parse_scenario(text.replace("\r\n", "\n"), source)
+    with naming(source):
+        text = read_scenario_text(source)
+        if not isinstance(variables, Mapping | None):
+            raise ScenarioError(f"variables must map names to values, and is {variables!r:.60}.")
+    if agent is None and not variables:
+        return _loaded(text, source)
+    return _as_played(text, source, agent, variables or {})
+
+
+@functools.lru_cache(maxsize=64)
+def _loaded(text: str, source: str) -> Scenario:
+    scenario = parse_scenario(text, source)
+    from raes_gym.scenarios.completion import needs_unknown
+
+    contracts = (scenario.model.action_contracts[address].spec for address in scenario.contract_addresses)
+    return _as_played(text, source, None, {}) if any(map(needs_unknown, contracts)) else scenario
+
+
+def _as_played(text: str, source: str, agent: str | None, variables: Mapping[str, Any]) -> Scenario:
+    from raes_gym.scenarios.sdl import as_played
+
+    with naming(source):
+        text = as_played(text, agent, variables)
+    return parse_scenario(text, source)
+
+
+def read_scenario_text(source: str) -> str:
+    """The text of a file or an example, if it is within the limits of size and shape."""
+    path = Path(source)
+    if source.startswith(EXAMPLE_PREFIX):
+        if source not in (examples := example_scenarios()):
+            raise ScenarioError(f"no such example. There are {listed(examples)}.")
+        path = examples[source]
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        _check_size(len(data))
+        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    except OSError as error:
+        raise ScenarioError(f"{error.strerror}. `raes-gym scenario` writes a scenario file.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ScenarioError(f"line {line} is not UTF-8. Save the file as UTF-8.") from None
+    _check_shape(text)
+    return text
 
 
 @functools.lru_cache(maxsize=64)
 def parse_scenario(text: str, source: str = "scenario") -> Scenario:
     """Parse and compile SDL text. `source` names it in messages."""
-    with _naming(source):
+    with naming(source):
         _check_size(len(text))
         _check_shape(text)
-        # Late, as importing raes takes seconds.
-        from raes_gym.scenarios.extensions import read_extensions
-        from raes_gym.scenarios.sdl import SHOWN, check_effects, check_references, compile_sdl
+        from raes_gym.scenarios.sdl import compile_sdl  # late, as importing raes takes seconds
 
-        name, digest, model = compile_sdl(text)
-        (participant,) = model.participant_behaviors.values()
-        (boundary,) = model.observation_boundaries.values()
-        (specification,) = model.behavior_specifications.values()
-        extensions = read_extensions(specification.spec["extensions"])
-        check_references(participant, boundary, specification, extensions)
-        contracts = tuple(participant.action_contract_addresses)
-        rules = boundary.spec["view_rules"]
-        is_shown = {rule["information_ref"]: rule["disposition"] in SHOWN for rule in rules}
-        withheld = {ref for ref, shown in is_shown.items() if not shown} | set(boundary.hidden_refs)
-        for address in contracts:
-            check_effects(model.action_contracts[address], withheld)
-    return Scenario(
-        text=text,
-        source=source,
-        name=name,
-        digest=digest,
-        model=model,
-        extensions=extensions,
-        contract_addresses=contracts,
-        visible_refs=tuple(ref for ref, shown in is_shown.items() if shown and ref not in contracts),
-    )
+        return Scenario(text=text, source=source, **compile_sdl(text)._asdict())
 
 
 def _check_size(size: int) -> None:
@@ -125,6 +142,7 @@ def _check_size(size: int) -> None:
         raise ScenarioError(f"a scenario may be at most {MAX_BYTES // 1024} KiB, and this one is larger.")
 
 
+@functools.lru_cache(maxsize=64)
 def _check_shape(text: str) -> None:
     """Stop at the first node too many. raes has such limits too, but builds the whole tree first."""
     import yaml
@@ -145,7 +163,7 @@ def _check_shape(text: str) -> None:
 
 
 @contextmanager
-def _naming(source: str) -> Iterator[None]:
+def naming(source: str) -> Iterator[None]:
     try:
         yield
     except ScenarioError as error:

@@ -1,147 +1,179 @@
-"""SDL text through raes's parser and compiler, and the refusal of all that cannot be honoured."""
+"""SDL text through raes's parser and compiler, and the refusal of all that an env cannot honour."""
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 import raes
 from raes_processor.compiler import compile_runtime_model
 
 from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
-from raes_gym.scenarios.extensions import Extensions
-from raes_gym.scenarios.key_paths import CHANNELS, CONTRACT_PREFIX, ENV, mistake
-
-LIMITS = raes.SDLParserLimits(max_expanded_nodes=40_000)  # with every alias written out
-SHOWN = ("observable", "disclosed")
-WITHHELD = ("hidden", "concealed", "evidence_only")
-
-_SINGLE = {
-    "agents": "participants",
-    "observation_boundaries": "views",
-    "behavior_specifications": "behaviors",
-}
-_SECTIONS = {"name", "version", "description", "semantic_revision", "entities", "action_contracts", *_SINGLE}
-# The fields that are enforced, or that only describe. Any other asks for something that would not happen.
-_FIELDS = {
-    "agents": "role description affiliations actions observation_boundaries",
-    "action_contracts": "semantic_version lifecycle_state behavioral_granularity procedure_basis "
-    "realization_profile fidelity_claim arguments preconditions effects state_transition_effects "
-    "observation_expectations evidence_expectations failure_classes backend_failure_mappings",
-    "observation_boundaries": "projection_basis observable_refs hidden_refs evidence_refs redaction_policy "
-    "latency_profile observer_effects view_rules realized_view_disclosure",
-    "behavior_specifications": "semantic_version lifecycle_state participant_refs action_contract_refs "
-    "observation_boundary_refs behavior_mode extension_policy extensions",
-}
-# A running simulator and the budgets are the only conditions that are checked before an action.
-_PRECONDITION_CLASSES = ("realization", "resource")
+from raes_gym.scenarios.completion import allow_unknown
+from raes_gym.scenarios.document import (
+    LIMITS,
+    explained,
+    read_document,
+    values_of,
+    write_document,
+)
+from raes_gym.scenarios.extensions import Extensions, read_extensions
+from raes_gym.scenarios.key_paths import AGENT, CHANNELS, CONTRACT_PREFIX, ENV, UNCHECKED
+from raes_gym.scenarios.participation import (
+    AGENTS,
+    BOUNDARIES,
+    SHOWN,
+    SPECIFICATIONS,
+    Obstacle,
+    Participation,
+    refuse,
+)
 
 
-def compile_sdl(text: str) -> tuple[str, str, Any]:
-    """A scenario's name, canonical digest and compiled model."""
-    try:
-        document = raes.parse_sdl(text, limits=LIMITS, skip_semantic_validation=True)
-        # Before raes's cross-checks, whose complaints about an unsupported section would only mislead.
-        for field, what in _unsupported(document.model_dump(mode="json", exclude_defaults=True)):
-            raise mistake(field, f"raes_gym cannot honour {what}.")
-        document = raes.parse_sdl(text, limits=LIMITS)
-        return document.name, raes.canonical_sdl_digest(document).value, compile_runtime_model(document)
-    except raes.SDLError as error:
-        raise ScenarioError(_explain(error, text.splitlines())) from None
+class Compiled(NamedTuple):
+    name: str
+    digest: str
+    model: Any
+    agent: str
+    extensions: Extensions
+    contract_addresses: tuple[str, ...]
+    visible_refs: tuple[str, ...]
+    not_enforced: tuple[str, ...]
 
 
-def _explain(error: Any, lines: list[str]) -> str:
-    """The first few of raes's findings, each with its field and line where raes knows them."""
-    findings = []
-    for item, text in zip_longest(getattr(error, "diagnostics", ()), getattr(error, "errors", ())):
-        if item is not None:
-            field, line = item.pointer.strip("/").replace("/", "."), item.primary_range.start.line
-            # Quoting broken YAML shows what an editor hides, such as a no-break space.
-            place = field or "near " + repr("\n".join(each[:80] for each in lines[max(line - 2, 0) : line]))
-            # raes takes an extension that has slipped out of its section for a misspelt field.
-            strayed = "Structural field 'x-raes-gym:" in item.message
-            message = "this belongs under `extensions:`. Indent it to there." if strayed else item.message
-            text = f"{place} (line {line}): {message}"
-        findings.append(text[:500])
-    return "\n  ".join(findings[:5]) or str(error)[:500]
+def compile_sdl(text: str) -> Compiled:
+    part = Participation.of(read_document(text), None)
+    refuse(_obstacles(part))
+    with explained(text):
+        scenario = raes.parse_sdl(text, limits=LIMITS)
+        model = compile_runtime_model(scenario)
+    if part.document.get("variables"):  # their values may bring what a placeholder hid
+        refuse(_obstacles(Participation(values_of(model.realization_instance), part.agent)))
+    participant = next(
+        each for each in model.participant_behaviors.values() if each.participant_name == part.agent
+    )
+    specification, boundary = surface_parts(model, participant.address)
+    extensions = read_extensions(specification.spec["extensions"])
+    contracts = tuple(participant.action_contract_addresses)
+    is_shown = {rule["information_ref"]: rule["disposition"] in SHOWN for rule in boundary.spec["view_rules"]}
+    withheld = {ref for ref, shown in is_shown.items() if not shown} | set(boundary.hidden_refs)
+    refuse(
+        [
+            *_wrong_references(participant, boundary, specification, extensions),
+            *_wrong_view_rules(boundary, extensions, contracts),
+            *_unseen_effects([model.action_contracts[address] for address in contracts], withheld),
+        ]
+    )
+    channels = {channel.ref for channel in extensions.channels}
+    return Compiled(
+        name=scenario.name,
+        digest=raes.canonical_sdl_digest(scenario).value,
+        model=model,
+        agent=part.agent,
+        extensions=extensions,
+        contract_addresses=contracts,
+        visible_refs=tuple(ref for ref, shown in is_shown.items() if shown and ref in channels),
+        not_enforced=tuple(part.not_enforced()),
+    )
 
 
-def _unsupported(document: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    for section in document.keys() - _SECTIONS:
-        yield section, "this section. Remove it"
-    for section, plural in _SINGLE.items():
-        if len(names := document.get(section, {})) != 1:
-            yield section, f"{'several' if names else 'no'} {plural}. Declare exactly one"
-    for section, honoured in _FIELDS.items():
-        for name, entry in document.get(section, {}).items():
-            for field in entry.keys() - honoured.split():
-                yield f"{section}.{name}.{field}", f"{field.replace('_', ' ')}. Remove the field"
-    for name, contract in document.get("action_contracts", {}).items():
-        for index, condition in enumerate(contract["preconditions"]):
-            if (kind := condition["precondition_class"]) not in _PRECONDITION_CLASSES:
-                field = f"action_contracts.{name}.preconditions[{index}]"
-                yield field, f"a precondition of class {kind!r}, only {listed(_PRECONDITION_CLASSES)}"
-    for name, boundary in document["observation_boundaries"].items():
-        for index, rule in enumerate(boundary.get("view_rules", ())):
-            field = f"observation_boundaries.{name}.view_rules[{index}]"
-            if rule["disposition"] not in SHOWN + WITHHELD:
-                yield field, f"the disposition {rule['disposition']!r}, only {listed(SHOWN + WITHHELD)}"
-            for timing in rule.keys() & {"effective_from", "latency_profile"}:
-                yield f"{field}.{timing}", "a view that changes or lags. Remove the field"
+def surface_parts(model: Any, address: str) -> tuple[Any, Any]:
+    """A participant's compiled specification and boundary."""
+    own = [each for each in model.behavior_specifications.values() if address in each.participant_addresses]
+    if len(own) != 1 or len(own[0].observation_boundary_addresses) != 1:
+        raise ScenarioError(f"Give {address} one behavior specification, with one observation boundary.")
+    return own[0], model.observation_boundaries[own[0].observation_boundary_addresses[0]]
 
 
-def check_references(participant: Any, boundary: Any, specification: Any, extensions: Extensions) -> None:
-    """Refuse names that raes leaves unchecked and that do not lead where they should."""
-    contracts = participant.action_contract_addresses
-    field = f"behavior_specifications.{specification.name}"
-    if not contracts or set(contracts) != set(specification.action_contract_addresses):
-        raise mistake(f"{field}.action_contract_refs", "list the agent's actions, and give it at least one.")
+def as_played(text: str, agent: str | None, variables: Mapping[str, Any]) -> str:
+    """Text that says by itself who plays, and with which values. It is `text` where nothing need be added."""
+    document = read_document(text)
+    part = Participation.of(document, agent)
+    part.take_values(variables)
+    refuse(_obstacles(part))
+    is_changed = bool([*allow_unknown(part), *variables])
+    if agent is not None and len(document[AGENTS]) > 1 and part.extensions.get(AGENT) != agent:
+        mark_agent(part)
+        is_changed = True
+    return write_document(document) if is_changed else text
+
+
+def mark_agent(part: Participation) -> None:
+    for specification in part.document[SPECIFICATIONS].values():
+        specification.get("extensions", {}).pop(AGENT, None)
+    for specification in part.specifications.values():
+        specification.setdefault("extensions", {})[AGENT] = part.agent
+
+
+def _obstacles(part: Participation) -> Iterator[Obstacle]:
+    yield from part.obstacles()
+    yield from part.obstacles_for_an_env()
+    unchecked = set(part.unchecked)
+    yield from (each for each in part.bounds_of_the_world() if each.field not in unchecked)
+    for section, entries in ((SPECIFICATIONS, part.specifications), (BOUNDARIES, part.boundaries)):
+        if not entries:
+            yield Obstacle(section, f"{part.agent} has none. `raes-gym scenario ENV --from FILE` adds one.")
+    if part.specifications and CHANNELS not in part.extensions:
+        yield Obstacle(CHANNELS, "nothing ties it to an env. `raes-gym scenario ENV --from FILE` does.")
+
+
+def _wrong_references(
+    participant: Any, boundary: Any, specification: Any, extensions: Extensions
+) -> Iterator[Obstacle]:
+    """Names that raes leaves unchecked and that do not lead where they should."""
+    if set(participant.action_contract_addresses) != set(specification.action_contract_addresses):
+        yield Obstacle(
+            f"{SPECIFICATIONS}.{specification.name}.action_contract_refs", "list the agent's actions."
+        )
     if participant.observation_boundary_addresses != (boundary.address,):
-        raise mistake(f"agents.{participant.name}.observation_boundaries", f"list {boundary.name!r}.")
-    if specification.observation_boundary_addresses != (boundary.address,):
-        raise mistake(f"{field}.observation_boundary_refs", f"list {boundary.name!r}.")
+        yield Obstacle(f"{AGENTS}.{participant.name}.observation_boundaries", f"list {boundary.name!r}.")
+    if extensions.agent not in (None, participant.participant_name):
+        yield Obstacle(AGENT, f"name {participant.participant_name!r}, whose specification this is.")
     if extensions.env.id and ":" in extensions.env.id:
-        raise mistake(
+        yield Obstacle(
             f"{ENV}.id",
             f"{extensions.env.id!r} would import a module, which a scenario file may not do. "
             "Name the registered id alone, and import the module yourself.",
         )
-    channels: list[str] = []
+    channels: set[str] = set()
     for index, channel in enumerate(extensions.channels):
         if channel.ref in channels or channel.ref.startswith(CONTRACT_PREFIX):
-            raise mistake(f"{CHANNELS}[{index}].ref", f"{channel.ref!r} is taken. Choose another name.")
-        channels.append(channel.ref)
-    _check_view_rules(boundary, channels, contracts)
+            yield Obstacle(f"{CHANNELS}[{index}].ref", f"{channel.ref!r} is taken. Choose another name.")
+        channels.add(channel.ref)
 
 
-def check_effects(contract: Any, withheld: Collection[str]) -> None:
-    targets = (e["target_refs"] for e in contract.spec["effects"] if e["effect_class"] == "intended_effect")
-    if all(ref in withheld for refs in targets for ref in refs):
-        raise mistake(
-            f"action_contracts.{contract.name}.effects",
-            "RAES lets an action succeed only with an intended_effect that the participant may see. "
-            "Name a shown channel in its target_refs.",
-        )
+def _unseen_effects(contracts: list[Any], withheld: Collection[str]) -> Iterator[Obstacle]:
+    for contract in contracts:
+        intended = (each for each in contract.spec["effects"] if each["effect_class"] == "intended_effect")
+        if all(ref in withheld for effect in intended for ref in effect["target_refs"]):
+            yield Obstacle(
+                f"action_contracts.{contract.name}.effects",
+                "RAES lets an action succeed only with an intended_effect that the participant may see. "
+                "Name a shown channel in its target_refs.",
+            )
 
 
-def _check_view_rules(boundary: Any, channels: Collection[str], contracts: Collection[str]) -> None:
-    field = f"observation_boundaries.{boundary.name}"
-    rules = boundary.spec["view_rules"]
+def _wrong_view_rules(
+    boundary: Any, extensions: Extensions, contracts: Collection[str]
+) -> Iterator[Obstacle]:
+    field = f"{BOUNDARIES}.{boundary.name}"
+    rules, channels = boundary.spec["view_rules"], [channel.ref for channel in extensions.channels]
+    known = {*channels, *contracts}
     for index, rule in enumerate(rules):
         ref, disposition = rule["information_ref"], rule["disposition"]
         is_archive = (rule["boundary_class"], disposition) == ("archival_evidence", "evidence_only")
         # Also for a hidden ref: its author believes that something is hidden, and nothing would be.
-        if ref not in channels and ref not in contracts and not is_archive:
-            raise mistake(
+        if ref not in known and not is_archive and f"{field}.view_rules.{ref}" not in extensions.unchecked:
+            yield Obstacle(
                 f"{field}.view_rules[{index}].information_ref",
-                f"unknown channel {ref!r}. {CHANNELS} defines {listed(channels)}.",
+                f"unknown channel {ref!r}. {CHANNELS} defines {listed(channels)}. "
+                f"If the env has no such value, list {field}.view_rules.{ref} under {UNCHECKED}.",
             )
         if disposition == "observable" and ref in boundary.hidden_refs:
-            raise mistake(f"{field}.view_rules[{index}]", f"{ref!r} is observable, yet among hidden_refs.")
+            yield Obstacle(f"{field}.view_rules[{index}]", f"{ref!r} is observable, yet among hidden_refs.")
     shown = {rule["information_ref"] for rule in rules if rule["disposition"] in SHOWN}
-    for address in set(contracts) - shown:
-        raise mistake(
+    for address in sorted(set(contracts) - shown):
+        yield Obstacle(
             f"{field}.view_rules", f"add an observable rule for {address}, or no surface can offer it."
         )
     if not boundary.evidence_refs:
-        raise mistake(f"{field}.evidence_refs", "name the episode's evidence, which closure records cite.")
+        yield Obstacle(f"{field}.evidence_refs", "name the episode's evidence, which closure records cite.")

@@ -6,12 +6,14 @@ import pytest
 from gymnasium import spaces
 
 from raes_gym import Ending, RaesWrapper
+from raes_gym.contracts.behavior import action_result
 from raes_gym.contracts.lifecycle import logical_time
+from raes_gym.contracts.participant import participant_of
 from raes_gym.contracts.records import Records
 from raes_gym.core.endings import LINEAGE_LENGTH
 from raes_gym.core.facts import EpisodeFacts, Turn
 from raes_gym.scenarios.authoring import implied_scenario
-from raes_gym.scenarios.scenario import parse_scenario
+from raes_gym.scenarios.scenario import example_scenarios, parse_scenario
 from raes_gym.verification.validators import episode_violations, lineage_violations
 from tests.contracts.support import BOOST, FINISH, GO, WHO, Scripted, all_violations, as_bytes, bounded
 
@@ -217,13 +219,21 @@ def test_what_nobody_checked_is_unknown(edits, status, precondition, effects):
     assert [each["description"] for each in result.get("effects", [])] == effects
 
 
-def test_a_contract_that_cannot_be_unknown_is_told_what_was_checked():
+def test_a_contract_that_does_not_list_unknown_affirms_nothing_either():
     result = authored_result(UPRIGHT, BALANCED, ("[backend_error, unknown]", "[backend_error]"))
-    assert result["status"] == "succeeded"
-    assert [each["diagnostics"] for each in result["preconditions"]] == [
+    assert (result["status"], result.get("effects", [])) == ("unknown", [])
+    assert [each["status"] for each in result["preconditions"]] == ["unresolved"]
+
+
+def test_a_stored_scenario_without_unknown_says_what_was_checked():
+    text = example_scenarios()["example:cartpole"].read_text().replace(*UPRIGHT).replace(*BALANCED)
+    scenario = parse_scenario(text)  # as a run's is read
+    participant = participant_of(scenario.model, scenario.agent)
+    result = action_result(participant, "e", "e.action.0", scenario.contract_addresses[0])
+    assert [each.diagnostics for each in result.preconditions] == [
         ["The episode ran, and the action was admissible and affordable. Nothing else was checked."]
     ]
-    assert [each["description"] for each in result["effects"]] == [
+    assert [each.description for each in result.effects] == [
         "One step was made and observed. Nothing else was checked."
     ]
 

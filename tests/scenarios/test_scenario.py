@@ -100,8 +100,6 @@ def test_files_load_as_people_save_them(data):
         ),
         ([*VIEW, "view_rules", 0, "disposition"], "deceptive", "cannot honour the disposition 'deceptive'"),
         ([*VIEW, "view_rules", 0, "effective_from"], "later", "cannot honour a view that changes"),
-        (["agents", "rival"], {"role": "red"}, "agents: .* cannot honour several participants"),
-        (["nodes"], {"lan": {"type": "switch"}}, "nodes: .* cannot honour"),
         (["imports"], [{"source": "local:other.yaml", "namespace": "other"}], "imports"),
         (
             [*DRIVE, "preconditions", 0, "precondition_class"],
