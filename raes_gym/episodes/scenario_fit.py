@@ -44,7 +44,7 @@ def check_fit(rules: Rules, recipe: Recipe, env: gym.Env[Any, Any] | None = None
 
 
 def with_visible_arguments(recipe: Recipe, env: gym.Env[Any, Any] | None) -> Recipe:
-    """An env that `gym.make` did not make notes no arguments. Those that it keeps under their names will do."""
+    """Only `gym.make` notes arguments. Of another env, take those that it keeps under their names."""
     if recipe.registered or env is None:
         return recipe
     bare, found = env.unwrapped, {}

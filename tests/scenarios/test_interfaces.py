@@ -140,7 +140,7 @@ def test_an_evaluated_policy_is_told_nothing_hidden():
 
 def test_an_action_that_would_overspend_never_reaches_the_simulator():
     Path("a.yaml").write_text(secretive_text(1, effort=0.6))
-    simulator = Secretive()
+    simulator = gym.make("Secretive-v0", answer=1).unwrapped
     env = raes_gym.RaesWrapper(simulator, scenario="a.yaml")
     env.reset(seed=0)
     before, *_ = env.step(np.full(2, 0.5))
