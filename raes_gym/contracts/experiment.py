@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from raes_backend_protocols.manifest import backend_manifest_payload
 from raes_contracts import contracts
+from raes_contracts.canonical import canonical_json_digest
 from raes_processor.manifest import reference_processor_manifest_payload
 
 from raes_gym.contracts.lifecycle import Payload
@@ -50,6 +52,8 @@ class Experiment(NamedTuple):
     task_id: str
     scenario_digest: str
     seed: int
+    policy: str  # its identity, which ends in a SHA-256 if it has one
+    deviations: Sequence[str]
     parameters: Mapping[str, str | int | float | None]
     started_at: str
     ended_at: str
@@ -70,7 +74,8 @@ def experiment_files(participant: Participant, experiment: Experiment, directory
     manifests = {
         "processor": reference_processor_manifest_payload(compatible_backends=(BACKEND,)),
         "backend": backend_manifest_payload(backend_manifest()),
-        "participant-implementation": participant.manifest.model_dump(mode="json"),
+        "participant-implementation": participant.manifest.model_dump(mode="json")
+        | {"identity": {"name": experiment.policy, "version": _VERSION}},
     }
     files = {f"{directory}/manifests/{kind}.json": json_bytes(each) for kind, each in manifests.items()}
 
@@ -251,6 +256,18 @@ def _task(experiment: Experiment, manifests: Mapping[str, Payload]) -> Payload:
     }
 
 
+def _selection(participant: Participant, experiment: Experiment, manifest: Payload) -> Payload:
+    """The implementation that an episode's records leave unnamed, as the policy that played."""
+    selection: Payload = participant.implementation.model_dump(mode="json") | {
+        "implementation_identity": manifest["identity"],
+        "manifest_ref": experiment.policy,
+        "manifest_digest": canonical_json_digest(manifest),
+    }
+    if digest := re.search(r"\b[0-9a-f]{64}$", experiment.policy):
+        selection |= {"configuration_ref": experiment.policy, "configuration_digest": f"sha256:{digest[0]}"}
+    return selection
+
+
 def _run(
     participant: Participant,
     experiment: Experiment,
@@ -294,7 +311,9 @@ def _run(
         },
         "participant_implementation_provenance": {
             "run_id": experiment.run_id,
-            "participant_implementations": [participant.implementation.model_dump(mode="json")],
+            "participant_implementations": [
+                _selection(participant, experiment, manifests["participant-implementation"])
+            ],
         },
         "parameter_set": parameters,
         "stochastic_controls": [seed],
@@ -302,6 +321,7 @@ def _run(
         "ended_at": experiment.ended_at,
         "clock_context": _CLOCK,
         "run_status": "completed" if experiment.complete else "aborted",
+        "deviations": list(experiment.deviations),
         "outcome_status": "not-evaluated",  # the scores say how well it went; no pass mark was set
         "traceability": {
             "capture_spec_refs": [_ref("capture-spec", _CAPTURE)],

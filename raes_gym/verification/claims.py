@@ -10,6 +10,7 @@ from raes_gym.core.progress import progress
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.core.wording import counted, listed, one_line
 from raes_gym.envs.source import Env, EnvName
+from raes_gym.runs.documents import SIGNATURE_PATTERN
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Location
 from raes_gym.verification.claim import MOST_PROBLEMS, Claim, Status, claim_of
@@ -153,10 +154,15 @@ def _policy(run: StoredRun, policy: Any, tolerance: float | None) -> Claim:
 
 
 def _signature(run: StoredRun, signer: Location | None) -> Claim | None:
-    if signer is None:
+    if signer is None and not any(map(SIGNATURE_PATTERN.fullmatch, run.keys)):
         return None
-    from raes_gym.verification.signature import key_id, signature_problems
+    from raes_gym.verification.signature import key_id, signature_problems, signers  # loads cryptography
 
-    return _checked(
-        lambda: claim_of(signature_problems(run, signer), lambda: f"signed by the key {key_id(signer)}")
+    if signer is not None:
+        problems = signature_problems(run, signer)
+        return _checked(lambda: claim_of(problems, lambda: f"signed by the key {key_id(signer)}"))
+    keys = signers(run)
+    said = (
+        f"said to be signed by {', '.join(keys[:3])}" if keys else "no signature covers the run as it stands"
     )
+    return Claim(Status.NOT_CHECKED, f"{said}; add --signer PUBLIC.pem, or signer=", asked=False)

@@ -1,20 +1,32 @@
 """A run as RAES's own JSON. docs/raes.md lists the files."""
 
-from collections.abc import Iterator
+import functools
+import hashlib
+import json
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import pyarrow.compute as pc
 
 from raes_gym.contracts.experiment import Experiment, File, Measure, experiment_files, json_bytes
 from raes_gym.core.argument_json import info_to_json
 from raes_gym.core.errors import writing
+from raes_gym.core.progress import progress
+from raes_gym.core.space_json import reading
 from raes_gym.envs.source import Env, EnvName
+from raes_gym.episodes.entry import USAGE
 from raes_gym.episodes.episode import Episode
 from raes_gym.results.intervals import CONFIDENCE, Estimate
 from raes_gym.results.summary import TaskSummary, summarise
 from raes_gym.results.table import TaskTable, task_tables
+from raes_gym.runs.documents import START_PATTERN, Start
 from raes_gym.runs.reader import StoredRun
+from raes_gym.runs.request import ParticipantRules
+from raes_gym.verification.integrity import recoveries
 from raes_gym.verification.replay import restore_all
 
 _OUTCOME_COLUMNS = (
@@ -25,39 +37,57 @@ _OUTCOME_COLUMNS = (
 def export_raes(run: StoredRun, directory: Path, env: Env | EnvName | None = None) -> None:
     """Write a folder for each task of `run` into the empty `directory`."""
     tasks = task_tables(run)
-    for number, (table, scores) in enumerate(zip(tasks, summarise(run, None, tasks).tasks, strict=True)):
-        _export_task(run, number, table, scores, directory / f"task-{number}", env)
+    summaries = summarise(run, None, tasks).tasks
+    with progress("Exporting", len(run.episodes)) as advance:
+        for number, (table, scores) in enumerate(zip(tasks, summaries, strict=True)):
+            write = functools.partial(_write, directory / f"task-{number}")
+            _export_task(run, number, table, scores, write, env, advance)
+
+
+def _write(root: Path, uri: str, data: bytes | Iterable[bytes]) -> File:
+    hasher, size = hashlib.sha256(), 0
+    with writing(root / uri):
+        (root / uri).parent.mkdir(parents=True, exist_ok=True)
+        with (root / uri).open("wb") as file:
+            for piece in [data] if isinstance(data, bytes) else data:
+                hasher.update(piece)
+                size += file.write(piece)
+    return File(uri, hasher.hexdigest(), size)
 
 
 def _export_task(
-    run: StoredRun, number: int, table: TaskTable, scores: TaskSummary, root: Path, env: Env | EnvName | None
+    run: StoredRun,
+    number: int,
+    table: TaskTable,
+    scores: TaskSummary,
+    write: Callable[[str, bytes | Iterable[bytes]], File],
+    env: Env | EnvName | None,
+    advance: Callable[[int], None],
 ) -> None:
-    def write(uri: str, data: bytes) -> File:
-        with writing(root / uri):
-            (root / uri).parent.mkdir(parents=True, exist_ok=True)
-            (root / uri).write_bytes(data)
-        return File.of(uri, data)
-
     scenario = write("scenario.sdl.yaml", table.task.scenario.encode())
-    rows, histories = [], {}
-    episodes = (each for part in table.parts for each in restore_all(part, env))
-    for episode, outcome in zip(episodes, table.rows.select(_OUTCOME_COLUMNS).to_pylist(), strict=True):
+    columns = table.rows.select(["episode_id", *_OUTCOME_COLUMNS]).to_pylist()
+    rows, histories = {row["episode_id"]: row for row in columns}, {}
+    for episode in (each for part in table.parts for each in restore_all(part, env)):
+        row, tokens = rows[episode.episode_id], _tokens(episode)
         # Named by its place in the run, never by its id: a run from elsewhere could put a path there.
-        name = f"episode-{outcome['episode']}"
-        files = {kind: write(f"episodes/{name}/{kind}.json", data) for kind, data in _records(episode)}
+        name = f"episode-{row['episode']}"
+        files = {
+            kind: write(f"episodes/{name}/{kind}.json", data) for kind, data in _records(episode, tokens)
+        }
         if episode.steps:
             histories[name] = files["behavior-history"]
-        described = {
-            "episode_id": episode.episode_id,
-            "seed": None if episode.seed is None else str(episode.seed),
-        }
-        checksums = {file.uri: file.sha256 for file in files.values()}
-        rows.append(
-            info_to_json({**described, **outcome, "budget_used": episode.budget_used, "files": checksums})
-        )
-    outcomes = write("episodes.json", json_bytes(rows))
+        row["seed"] = None if episode.seed is None else str(episode.seed)
+        row["budget_used"] = episode.budget_used
+        if tokens:
+            row["self_reported_tokens"] = dict(sum(tokens.values(), Counter[str]()))
+        row["files"] = {file.uri: file.sha256 for file in files.values()}
+        advance(1)
+    outcomes = write("episodes.json", _json_list(map(info_to_json, rows.values())))
+    deviations = _deviations(run)
+    write("deviations.json", json_bytes(deviations))
     if (request := run.request) is None or not rows:
         return
+    rules = request.rules or ParticipantRules()
     provenances = [part.header.provenance for part in table.parts]
     started_at = min(datetime.fromisoformat(each.started_at) for each in provenances)
     ended_at = pc.max(table.rows["ended_at"]).as_py()
@@ -70,11 +100,17 @@ def _export_task(
         task_id=table.label,
         scenario_digest=table.task.rules.scenario.digest,
         seed=request.seed,
+        policy=request.policy,
+        deviations=deviations,
         parameters={
             "policy": request.policy,
             "episodes": table.planned,
             "max-steps": request.tasks[number].max_steps,
             "fault-return": request.fault_return,
+            "success": request.success or "last",
+            "deadline": rules.deadline,
+            "episode-deadline": rules.episode_deadline,
+            "policy-place": rules.place if request.rules else None,
             "run-digest": run.digest,
         },
         started_at=started_at.isoformat(),
@@ -90,18 +126,56 @@ def _export_task(
         write(uri, data)
 
 
-def _records(episode: Episode) -> Iterator[tuple[str, bytes]]:
+def _records(
+    episode: Episode, tokens: Mapping[int, Mapping[str, int]]
+) -> Iterator[tuple[str, bytes | Iterable[bytes]]]:
     records, lineage = episode.task.records, episode.lineage
-    turns = None if episode.entry.reset_failed else list(episode.turns())
-    snapshot, address = records.snapshot(lineage, turns), records.participant.address
+    snapshot, address = records.snapshot(lineage, None), records.participant.address
     yield "state", json_bytes(snapshot.participant_episode_results[address])
     yield "lifecycle", json_bytes(snapshot.participant_episode_history[address])
-    if turns:
-        yield "surface", json_bytes(records.decision_surface(lineage, turns[:1]).model_dump(mode="json"))
-        yield "context-view", json_bytes(records.context_view(lineage, turns[:1]).model_dump(mode="json"))
-    yield "behavior-history", json_bytes(snapshot.participant_behavior_history.get(address, []))
+    if episode.entry.reset_failed:
+        yield "behavior-history", json_bytes([])
+    else:
+        first = [next(episode.turns())]
+        yield "surface", json_bytes(records.decision_surface(lineage, first).model_dump(mode="json"))
+        yield "context-view", json_bytes(records.context_view(lineage, first).model_dump(mode="json"))
+        yield "behavior-history", _json_list(records.behavior(lineage, episode.turns(), tokens))
     if closure := records.closure(lineage):
         yield "closure", json_bytes(closure.to_payload())
+
+
+def _json_list(items: Iterable[Any]) -> Iterator[bytes]:
+    """The bytes of `json_bytes(list(items))`, an item at a time."""
+    yield b"["
+    for place, item in enumerate(items):
+        yield b", " * bool(place) + json_bytes(item)[:-1]
+    yield b"]\n"
+
+
+def _tokens(episode: Episode) -> dict[int, Counter[str]]:
+    """What a served participant said that it used, by the steps done before each decision."""
+    tokens = defaultdict[int, Counter[str]](Counter)
+    with reading(f"The token usage of episode {episode.episode_id}"):
+        for note in episode.notes(USAGE):
+            counts = json.loads(note.text).items()
+            tokens[note.step].update(
+                {name: operator.index(count) for name, count in counts if count is not None}
+            )
+    return dict(tokens)
+
+
+def _deviations(run: StoredRun) -> list[str]:
+    """How the run came about, where that was not in one go."""
+    starts = [match for key in sorted(run.keys) if (match := START_PATTERN.fullmatch(key))]
+    found = []
+    if retried := sorted({int(match[1]) for match in starts if int(match[2])}):
+        shards = ", ".join(map(str, retried))
+        found.append(f"These shards were played again after an attempt without a result: {shards}.")
+    if run.manifest.vouched if run.manifest else any(run.load(each[0], Start).vouched for each in starts):
+        found.append(
+            "The run was resumed with a policy or env that was vouched for, and could not be checked."
+        )
+    return [*found, *recoveries(run), *(f"The run is incomplete: {reason}." for reason in run.unsealed)]
 
 
 def _measures(scores: TaskSummary) -> list[Measure]:
