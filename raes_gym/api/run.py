@@ -129,6 +129,11 @@ class Run(StoredRun):
     def __repr__(self) -> str:
         return one_line(f"<Run at {self.store}>")
 
+    def _repr_html_(self) -> str:
+        from raes_gym.results.summary import run_html
+
+        return run_html(self)
+
 
 def open_run(location: Location) -> Run:
     """Open a `record=` or `out=` directory. If never closed, it ends at its last whole episode."""

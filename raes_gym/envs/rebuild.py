@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -159,9 +159,7 @@ def rebuild(recipe: Recipe, **overrides: Any) -> Env:
                 env = gym.make(spec, limit, True, **{**argument_from_json(recipe.kwargs), **overrides})
             built = layers_of(env)
             if recipe.wrappers[: len(built)] == built:
-                for layer in recipe.wrappers[len(built) :]:
-                    env = layer.restore(_wrapper(layer)(env, **argument_from_json(layer.kwargs)))
-                return env
+                return rewrap(env, recipe.wrappers[len(built) :])
             env.close()
     except NotReplayable:
         raise
@@ -170,10 +168,15 @@ def rebuild(recipe: Recipe, **overrides: Any) -> Env:
     raise NotReplayable(f"{recipe.name} is now registered with other wrappers than the run had. {_REMEDY}")
 
 
-def _wrapper(layer: Layer) -> Any:
-    if not _is_rebuildable(layer):
-        raise NotReplayable(f"The wrapper {layer.name} cannot be rebuilt from what the run holds. {_REMEDY}")
-    return getattr(gym.wrappers, layer.name)
+def rewrap(env: Env, layers: Sequence[Layer]) -> Env:
+    """`env` beneath Gymnasium's own wrappers, innermost first. Any other raises `NotReplayable`."""
+    for layer in layers:
+        if not _is_rebuildable(layer):
+            raise NotReplayable(
+                f"The wrapper {layer.name} cannot be rebuilt from what the run holds. {_REMEDY}"
+            )
+        env = layer.restore(getattr(gym.wrappers, layer.name)(env, **argument_from_json(layer.kwargs)))
+    return env
 
 
 def _is_rebuildable(layer: Layer) -> bool:

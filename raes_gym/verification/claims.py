@@ -144,13 +144,9 @@ def _conformance(run: StoredRun, full: bool, advance: Callable[[int], None]) -> 
 
 
 def _policy(run: StoredRun, policy: Any, tolerance: float | None) -> Claim:
-    from raes_gym.verification.policy import check_policy
+    from raes_gym.verification.policy import policy_claim
 
-    with progress("Asking the policy", len(run.episodes)) as advance:
-        check = check_policy(run, policy, tolerance, advance)
-    if check.unchecked and not check.problems:
-        return Claim(Status.NOT_CHECKED, check.unchecked)
-    return claim_of(check.problems, lambda: check.reason)
+    return policy_claim(run, policy, tolerance)
 
 
 def _signature(run: StoredRun, signer: Location | None) -> Claim | None:
