@@ -94,8 +94,11 @@ class _Dataset:
             observed, acted = task.codecs[OBSERVATIONS].space, space_from_json(task.action_space)
         self._features = ObservationFeatures(observed, state)
         self._action = Vector(dict(leaves(acted)), "action")
-        # Under a scenario, only the cameras that the participant had may be drawn again.
-        self._shown_cameras = [path[1] for path in self._features.videos.values() if path[:-1] == ("images",)]
+        # Under a scenario, only a camera whose whole picture the participant had may be drawn again.
+        shown, whole = dict(leaves(observed)), dict(leaves(task.codecs[OBSERVATIONS].space))
+        self._shown_cameras = [
+            path[1] for path in shown if path[:-1] == ("images",) and shown[path] == whole.get(path)
+        ]
         if size and self._bounded and not self._shown_cameras:
             raise InputError(
                 f"{table.label} shows its participant no camera, and frames would show what it hides. "
