@@ -56,7 +56,7 @@ def video_keys(names: Sequence[str], sources: Sequence[Any]) -> dict[str, Any]:
 
 
 def _chosen(parts: dict[KeyPath, Space], keys: Sequence[str]) -> dict[KeyPath, Space]:
-    chosen = {}
+    chosen: dict[KeyPath, Space] = {}
     for key in keys:
         found = {path: leaf for path, leaf in parts.items() if f"{_name(path)}.".startswith(f"{key}.")}
         if not found:
