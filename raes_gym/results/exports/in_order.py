@@ -39,7 +39,7 @@ def episodes_in_order(
     for shares in _writers(run, table):
         with ExitStack() as opened:
             replayers = {
-                part.name: opened.enter_context(Replayer(part, env, **overrides))
+                part.name: opened.enter_context(Replayer(part, env, _tolerance(part), **overrides))
                 for part in shares
                 if before_action or part.header.keep != "all"
             }
@@ -50,6 +50,11 @@ def episodes_in_order(
 
 def entries_in_order(run: StoredRun, table: TaskTable) -> Iterator[tuple[Part, Entry]]:
     return itertools.chain.from_iterable(map(_merged, _writers(run, table)))
+
+
+def _tolerance(part: Part) -> float:
+    """Drawing moves some envs by a few last bits. Observations that are restored must still be exact."""
+    return 1e-6 if part.header.keep == "all" else 0.0
 
 
 def _writers(run: StoredRun, table: TaskTable) -> list[list[Part]]:
