@@ -90,7 +90,7 @@ def test_the_server_gets_what_is_shown_and_nothing_else(start):
         name: each.tobytes() for name, each in images.items()
     }
     assert "cube_pos" in set(episode.observations) - set(shown)
-    due = [value for key, value in shown.items() if key in episode.observations]
+    due = list(shown.values())
     assert first["state"].tolist() == np.hstack(due).astype(np.float32).tolist()
 
 

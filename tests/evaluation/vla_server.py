@@ -32,7 +32,7 @@ class Tiny(PredictModelServer):
 
     def predict(self, obs, ctx):
         if behaviour == "arm":
-            return {"actions": np.zeros(4)}
+            return {"actions": np.zeros(7)}
         return {"actions": np.array([[0.25], [0.5]])}
 
     def _log(self, message):

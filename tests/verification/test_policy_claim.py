@@ -129,14 +129,14 @@ def test_under_a_scenario_it_gets_the_view_and_an_action_that_overspent_is_check
         policy.calls, policy.last_call = 0, None
         return policy
 
-    (episode,) = (run := evaluate("example:reacher", pushing(0.9, 0.9), 1)).episodes
+    (episode,) = (run := evaluate("example:reacher", pushing(0.5, 0.5), 1)).episodes
     assert episode.unapplied_action is not None
     shown, seen[:] = seen[:], []
-    assert verdict(run, pushing(0.9, 0.9))[0] == "passed"
+    assert verdict(run, pushing(0.5, 0.5))[0] == "passed"
     assert seen == shown
-    other = pushing(0.9, 0.91)
+    other = pushing(0.5, 0.49)
     other.last_call = episode.steps + 1
-    assert f"differs at step {episode.steps + 1}: the policy chooses [0.91 0.91]" in verdict(run, other)[1]
+    assert f"differs at step {episode.steps + 1}: the policy chooses [0.49 0.49]" in verdict(run, other)[1]
 
 
 @pytest.mark.parametrize("how", [lambda: time.sleep(3600), lambda: os._exit(1)])

@@ -71,8 +71,7 @@ def policy_for(
     if isinstance(policy, SB3Policy):
         policy.check_spaces(shown_space(task, above), task.codecs[ACTIONS].space)
     if isinstance(policy, ModelServer):
-        raw, actions = task.codecs[OBSERVATIONS].space, task.codecs[ACTIONS].space
-        policy = policy.for_task(task.name, shown_space(task, above), raw, actions)
+        policy = policy.for_task(task.name, shown_space(task, above), task.codecs[ACTIONS].space)
     batched = bool(getattr(policy, "batched", False))
     if batched and hasattr(policy, "reset") and not hasattr(policy, "reset_rows"):
         raise InputError(

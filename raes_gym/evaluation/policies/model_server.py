@@ -11,7 +11,6 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
-from gymnasium import spaces
 
 from raes_gym.core.batches import ARRAY_SPACES, KeyPath, Space, dig, leaves
 from raes_gym.core.errors import InputError, ServerUnreachable, needs_extra
@@ -56,15 +55,14 @@ class ModelServer:
                 )
         raise InputError("A model server's address has the form ws://HOST:PORT.")
 
-    def for_task(self, name: str, shown: Space, raw: Space, actions: Space) -> "ModelServer":
+    def for_task(self, name: str, shown: Space, actions: Space) -> "ModelServer":
         if not isinstance(actions, ARRAY_SPACES):
             raise InputError(f"A model server answers with arrays, and this env takes {actions}.")
         images, state = {}, []
         for path, leaf in leaves(shown):
-            is_budget = isinstance(raw, spaces.Dict) and path[:1] not in [(key,) for key in raw]
             if len(leaf.shape or ()) == 3 and leaf.dtype == np.uint8:
                 images["/".join(map(str, path[path[:1] == (_IMAGES,) :])) or "image"] = path
-            elif isinstance(leaf, ARRAY_SPACES) and not is_budget:
+            elif isinstance(leaf, ARRAY_SPACES):
                 state.append(path)
         return dataclasses.replace(
             self, task=name, images=images, state=tuple(state), action_rank=len(actions.shape)

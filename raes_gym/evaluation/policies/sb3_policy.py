@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from raes_gym.evaluation.policies.sb3_player import Player
 
+_REMEDY = "Give the env or scenario that it was trained on, with the same arguments and wrappers."
+
 
 class SB3Policy:
     """A Stable-Baselines3 model as a batched policy, frozen as it is now. It runs on one CPU thread.
@@ -72,7 +74,7 @@ class SB3Policy:
             if not _alike(ours, theirs, name == "observations"):
                 raise InputError(
                     f"The model's {name} are {_outline(ours)}, but this env's are {_outline(theirs)}. "
-                    "Give the env or scenario that it was trained on, with the same arguments and wrappers."
+                    f"{_REMEDY}"
                 )
         self._check_frames(observation_space)
 
@@ -94,7 +96,7 @@ class SB3Policy:
             question = f"For VecFrameStack, give frame_stack={count}, or --frame-stack {count}. "
         raise InputError(
             f"The model's observations are {_outline(taken)}, but this env's are {_outline(given)}. "
-            f"{question}Give the env or scenario that it was trained on, with the same arguments and wrappers."
+            f"{question}{_REMEDY}"
         )
 
     def reset_rows(self, rows: Iterable[int], seeds: Iterable[int]) -> None:
