@@ -5,10 +5,10 @@ PYTHONS ?= $(PYTHON)
 BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling cameras
 DEV := .venv/bin
 ECOSYSTEM := shimmy==2.1.0 dm-control==1.0.54 ale-py==0.12.1 minigrid==3.4.0 highway-env==1.12.2 gym-pusht==0.1.8 \
-	nasim==0.12.0 box2d==2.3.10 gymnax==1.1.0
+	nasim==0.12.0 box2d==2.3.10 jax==0.10.2 flax==0.12.8 seaborn
 ON_MUJOCO_3 := metaworld==3.1.2 mujoco==3.3.0 gymnasium-robotics==1.4.2
 
-.PHONY: demo test test-system lint bench stress test-install test-archetype test-ecosystem test-lerobot
+.PHONY: demo test test-system lint bench stress test-install test-archetype test-ecosystem test-lerobot test-rliable
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -26,8 +26,9 @@ lint: .venv/installed
 	$(DEV)/mypy
 	$(DEV)/lint-imports
 
-bench: .venv/installed
+bench: .venv/installed .venv-rliable/installed
 	for name in $(BENCHMARKS); do $(DEV)/python benchmarks/$$name.py || exit; done
+	.venv-rliable/bin/python benchmarks/study.py
 
 stress: .venv/installed
 	$(DEV)/python benchmarks/stress.py 200
@@ -47,9 +48,20 @@ test-ecosystem: .venv-ecosystem/installed .venv-mujoco3/installed
 test-lerobot: .venv-lerobot/installed
 	.venv-lerobot/bin/pytest tests_lerobot
 
+test-rliable: .venv-rliable/installed
+	.venv-rliable/bin/pytest tests_rliable
+
+# rliable does not import beside pandas 3.
+.venv-rliable/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-rliable
+	.venv-rliable/bin/pip install --quiet --editable . rliable==1.2.0 "pandas<3" pytest pytest-timeout
+	touch $@
+
+# gymnax asks for an older Gymnasium than we do, and works with ours.
 .venv-ecosystem/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-ecosystem
 	.venv-ecosystem/bin/pip install --quiet --no-compile --editable ".[report]" pytest pytest-timeout $(ECOSYSTEM)
+	.venv-ecosystem/bin/pip install --quiet --no-deps gymnax==1.1.0
 	touch $@
 
 .venv-mujoco3/installed: pyproject.toml

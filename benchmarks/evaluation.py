@@ -1,6 +1,6 @@
 """Evaluation against SB3's evaluate_policy, on workers and Ray, at scale, and when small.
 
-python benchmarks/evaluation.py [batched] [workers] [scale] [small]
+python benchmarks/evaluation.py [batched] [workers] [scale] [small] [probing]
 """
 
 import contextlib
@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from unittest import mock
 
 import numpy as np
@@ -142,7 +143,34 @@ def small():
     print_table("Seconds for 5 episodes, interpreter start included", header, rows)
 
 
+def probing(rounds=9):
+    from raes_gym.evaluation import env_description
+
+    def cpu_seconds(work):
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+    def probed(*arguments):
+        start = time.process_time()
+        found = probe(*arguments)
+        in_probe.append(time.process_time() - start)
+        return found
+
+    probe, in_probe = env_description.probe, []
+    with mock.patch.object(env_description, "probe", probed):
+        whole = [cpu_seconds(lambda: evaluate("Hopper-v5", "random", 100)) for _ in range(rounds)]
+    probing, whole = np.median(in_probe), np.median(whole)
+    row = [
+        f"{whole * 1000:.0f}",
+        f"{probing * 1000:.1f}",
+        f"{probing / (whole - probing):+.1%}",
+        "at most +10%",
+    ]
+    print_table("CPU milliseconds for 100 random Hopper episodes", ["All", "Probe", "Added", "Target"], [row])
+
+
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (small, scale, workers, batched)}
+    sections = {each.__name__: each for each in (small, probing, scale, workers, batched)}
     for chosen in sys.argv[1:] or sections:
         sections[chosen]()

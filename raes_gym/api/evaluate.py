@@ -25,6 +25,8 @@ def evaluate(
     out: Location | None = None,
     *,
     env_kwargs: Mapping[str, Any] | None = None,
+    agent: str | None = None,
+    variables: Mapping[str, Any] | None = None,
     wrappers: Iterable[Callable[[Env], Env]] = (),
     max_steps: int | None = None,
     policy_id: str | None = None,
@@ -54,6 +56,7 @@ def evaluate(
         episodes: Of each task. By default what its suite file says, or 100.
         seed: Each episode's seeds follow from this and its place in its task.
         out: A directory or "s3://bucket/prefix". Without it, the run lasts as long as the returned object.
+        agent: Which agent of a scenario plays. `variables` are the values of the scenario's variables.
         max_steps: Truncates episodes. An env with no time limit gets 100,000.
         policy_id: Names this exact policy, so that a later call may go on with the run.
         fault_return: The return that a faulted episode earns. Without it, a run with faults has no mean.
@@ -70,6 +73,10 @@ def evaluate(
     Raises:
         IncompleteRun: Some shard has no result. `open_run(out)` reads those that do.
     """
+    of_scenario = {
+        name: value for name, value in (("agent", agent), ("variables", variables)) if value is not None
+    }
+    env_kwargs = {**(env_kwargs or {}), **of_scenario}
     options = EvaluationOptions(**options_among(locals()))
     store = TemporaryStore() if out is None else open_store(out)
     launcher = _launcher_named(on)

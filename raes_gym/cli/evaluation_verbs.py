@@ -26,6 +26,7 @@ KeepOption = Annotated[str, typer.Option(help="all, actions or digests.")]
 InfoKeys = Annotated[
     list[str] | None, typer.Option("--info-key", help="An info value to record. May be repeated.")
 ]
+Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Which agent of a scenario plays.")]
 Success = Annotated[str, typer.Option(help="Count success at the last step, or at any: last or any.")]
 Deadline = Annotated[float | None, typer.Option(help="Seconds allowed for each decision.")]
 EpisodeDeadline = Annotated[float | None, typer.Option(help="Seconds for all decisions of an episode.")]
@@ -61,6 +62,7 @@ def run(
     on: Annotated[str, typer.Option(help="local, ray, ray:ADDRESS or modal.")] = "local",
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
+    agent: Agent = None,
     policy_id: Annotated[
         str | None, typer.Option(help="Names this exact policy, so that a run can go on.")
     ] = None,
@@ -157,7 +159,11 @@ def _options(context: typer.Context) -> dict[str, Any]:
     from raes_gym.evaluation.planning import options_among
 
     given = context.params
-    parsed = {"env_kwargs": parse_env_kwargs(given["env_kwarg"]), "info_keys": given["info_keys"] or ()}
+    agent = {"agent": given["agent"]} if given["agent"] else {}
+    parsed = {
+        "env_kwargs": parse_env_kwargs(given["env_kwarg"]) | agent,
+        "info_keys": given["info_keys"] or (),
+    }
     return options_among(given | parsed | {"tags": _tags(given["tag"])})
 
 
@@ -208,6 +214,7 @@ def serve(
     max_body_bytes: Annotated[int, typer.Option(help="The largest request body.")] = 2**20,
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
+    agent: Agent = None,
     policy_id: Annotated[str | None, typer.Option(help="Names the participant in the run.")] = None,
     fault_return: FaultReturn = None,
     success: Success = "last",

@@ -43,7 +43,7 @@ class EnvSource:
     ) -> "EnvSource":
         kwargs, text, given = dict(kwargs or {}), None, str(name)
         if is_scenario_path(name):
-            scenario = load_scenario(name)  # type: ignore[arg-type]
+            scenario = load_scenario(name, kwargs.pop("agent", None), kwargs.pop("variables", None))  # type: ignore[arg-type]
             if scenario.env_id is None:
                 raise InputError(
                     f"{name} names no env. Add x-raes-gym:env, or use RaesWrapper(env, scenario=...)."

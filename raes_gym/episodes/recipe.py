@@ -11,8 +11,8 @@ from pydantic import Field
 
 from raes_gym.core.argument_json import argument_from_json, argument_to_json
 from raes_gym.core.model import Model
+from raes_gym.core.quarantine import holds_credential
 from raes_gym.episodes.frame_skip import step_seconds_of as step_seconds_of
-from raes_gym.episodes.quarantine import holds_credential
 
 # Wrappers that change no observation, action, reward or flag, so that replay can do without them.
 _PASSIVE = {

@@ -14,12 +14,12 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.core.model import json_checksum
+from raes_gym.core.quarantine import quarantined, refuse_quarantined
 from raes_gym.envs.global_generators import OwnGlobals, global_states
 from raes_gym.envs.probe import probe, probe_vector
 from raes_gym.envs.source import Env, EnvSource
 from raes_gym.envs.vector_rounds import VectorRounds
 from raes_gym.envs.whole_games import play_whole_games
-from raes_gym.episodes.quarantine import quarantined, refuse_quarantined
 from raes_gym.episodes.recipe import Recipe, Seeding, stored_arguments, wrappers_of
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.pinning import is_known_code, unpinned_parts

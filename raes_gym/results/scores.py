@@ -52,7 +52,9 @@ class Scale:
 
     def mean(self, label: str, scores: TaskScores) -> float | None:
         """Scaled last, so that rounding breaks no tie between equal means."""
-        paid, (low, high) = (scores.returns, self.ranges[label]) if self.ranges else (scores.successes, (0, 1))
+        paid, (low, high) = (
+            (scores.returns, self.ranges[label]) if self.ranges else (scores.successes, (0, 1))
+        )
         return None if paid is None else float((paid.mean() - low) / (high - low))
 
 

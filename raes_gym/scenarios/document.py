@@ -11,8 +11,8 @@ import raes
 import yaml
 
 from raes_gym.core.errors import ScenarioError
+from raes_gym.core.quarantine import holds_credential
 from raes_gym.core.wording import listed
-from raes_gym.episodes.quarantine import holds_credential
 
 Document: TypeAlias = dict[str, Any]
 

@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 import raes_gym
 from raes_gym import evaluate
 from raes_gym.core.errors import InputError
-from raes_gym.episodes.quarantine import holds_credential
+from raes_gym.core.quarantine import holds_credential
 from raes_gym.evaluation import pinning
 from tests.evaluation.support import ROOT, WALK, Noisy
 from tests.evaluation.test_evaluate import both_ways, steady

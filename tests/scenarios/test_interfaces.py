@@ -10,7 +10,7 @@ from gymnasium.utils.env_checker import check_env
 
 import raes_gym
 from raes_gym.scenarios.scenario import example_scenarios
-from tests.scenarios.support import Secretive, secretive_text
+from tests.scenarios.support import secretive_text
 
 BOUNDED = {
     "hopper": ("Hopper-v5", {"hide": "5:8", "action_limit": 0.5, "max_effort": 1.75, "max_seconds": 0.056}),
