@@ -8,7 +8,7 @@ import sys
 
 
 class Earlier:
-    """`maker` names a function that takes `arguments` and returns the work of one turn. Calling this does it."""
+    """`maker` names a function of `arguments` that returns the work of one turn, which a call does."""
 
     def __init__(self, checkout, maker, *arguments):
         self._process = subprocess.Popen(

@@ -48,7 +48,7 @@ def take_turn(envs, actions):
     # Or else a recorder's thread would hash and write during a peer's turn.
     if shares := getattr(envs, "shares", None):
         shares.flush()
-    elif slots := getattr(envs, "slots", None):
+    elif slots := getattr(envs, "slots", getattr(envs, "_slots", None)):  # a wrapper, or an earlier checkout
         (slots.recorder if hasattr(slots, "recorder") else slots.episodes.log).flush()
 
 
@@ -146,7 +146,8 @@ def print_throughput(num_envs, options):
     rows.append(["Target", *[""] * len(names), *(targets.get(peer, "") for peer in peers)])
     title = f"Steps a second with {num_envs:,} envs on {CORES} cores"
     if not options.short:
-        title += f" (Gymnasium: the faster of {min(num_envs, MOST_SYNC)} sync and {min(num_envs, MOST_ASYNC)} async)"
+        title += f" (Gymnasium: the faster of {min(num_envs, MOST_SYNC)} sync"
+        title += f" and {min(num_envs, MOST_ASYNC)} async)"
     print_table(title, ["Task", *names, *(f"ours / {peer}" for peer in peers)], rows)
     return rates
 
