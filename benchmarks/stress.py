@@ -1,108 +1,173 @@
-"""A 20-million-step recording, and fifty kills at random moments. It fails if anything is lost."""
+"""Ends jobs of every kind by exit, SIGINT, SIGTERM and SIGKILL at random moments, and checks their runs.
 
-import collections
+After the first three, every episode that a job saw end is stored, and the run verifies as it is. After
+SIGKILL it verifies once it is sealed; an evaluation, once its command has been repeated.
+
+    python benchmarks/stress.py [JOBS [SEED]]
+"""
+
+import contextlib
+import itertools
 import os
 import random
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 from timing import print_table
 
 import raes_gym
 
-LONG = """
-import numpy as np, raes_gym
-envs = raes_gym.make_vec("InvertedPendulum-v5", 1000, record="long")
-observations, _ = envs.reset(seed=0)
-noise = np.random.default_rng(0)
-for call in range(1, 20_401):  # a few more than 20,000, as a call that opens an episode is no step
-    observations = envs.step(observations @ [[0.3], [6.0], [0.5], [0.9]] + noise.normal(0, 0.7, (1000, 1)))[0]
-    if call in (1_000, 10_000, 20_400):
-        print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
-envs.close()
-"""
+WAYS = ("exit", "SIGINT", "SIGTERM", "SIGKILL")
+LONGEST_SECONDS = 2.0  # that a job runs once it is ready
+PATIENCE_SECONDS = 120
+TRIALS = 40
 
-# Each job prints a line when its imports are done, so that the kill meets the work and not the start.
-JOBS = {
-    "recording": """
-envs = raes_gym.make_vec("Hopper-v5", 16, record="out")
-envs.reset(seed=0)
-print(flush=True)
-while True:
-    envs.step(envs.action_space.sample())
-""",
-    "evaluation": """
-evaluate = raes_gym.evaluate
-print(flush=True)
-evaluate("Hopper-v5", "random", 600, out="out", shard_size=10, workers=1)
-""",
-    "export": """
-import minari
-run = raes_gym.open_run("whole")
-print(flush=True)
-run.export("exports/hopper-v0", "minari")
-""",
+
+def cart_pole(**options):
+    return raes_gym.make("CartPole-v1", record="run", **options)
+
+
+def camera():
+    return gym.wrappers.AddRenderObservation(gym.make("CartPole-v1", render_mode="rgb_array"))
+
+
+RECORDINGS = {
+    "single env": lambda: cart_pole(info_keys=["success"]),
+    "actions only": lambda: raes_gym.make("Hopper-v5", record="run", keep="actions"),
+    "images": lambda: raes_gym.RaesWrapper(camera(), record="run"),
+    "batched MuJoCo": lambda: raes_gym.make_vec("Hopper-v5", 8, record="run", workers=1),
+    "vector env on 2 workers": lambda: raes_gym.make_vec("CartPole-v1", 4, record="run", workers=2),
+    "AsyncVectorEnv": lambda: gym.vector.AsyncVectorEnv([cart_pole] * 2, context="fork"),
 }
+EVALUATIONS = {"evaluation": 1, "evaluation on 2 workers": 2}
 
 
-def long_recording():
-    printed = subprocess.run([sys.executable, "-c", LONG], stdout=subprocess.PIPE, check=True).stdout
-    run = raes_gym.open_run("long")
-    assert run.verify().ok
-    steps = sum(run.table()["steps"].to_pylist())
-    peaks = [f"{int(kilobytes) / 1024:.0f}" for kilobytes in printed.split()]
-    header = ["steps", "episodes", "peak MB after 5%", "after 50%", "at the end"]
-    print_table("A long recording", header, [[f"{steps:,}", f"{len(run.episodes):,}", *peaks]])
-    shutil.rmtree("long")
+def record(kind, seconds):
+    """Never closes its env. It adds a byte to a file for each episode that it sees end."""
+    env = RECORDINGS[kind]()
+    with Path("ended").open("wb", buffering=0) as ended:
+        end = time.monotonic() + seconds
+        env.reset(seed=0)
+        while time.monotonic() < end:
+            _, _, terminated, truncated, _ = env.step(env.action_space.sample())
+            if count := np.count_nonzero(terminated | truncated):
+                ended.write(bytes(count))
+                if isinstance(env, gym.Env):
+                    env.reset()
 
 
-def state_after_kill(job, whole):
-    if job == "export":
-        if not Path("exports/hopper-v0").exists():
-            return "no export"
-        import minari
+def slow_policy(observation):
+    time.sleep(0.005)
+    return 0
 
-        assert minari.MinariDataset("exports/hopper-v0/data").total_episodes == len(whole.episodes)
-        return "whole export"
-    if Path("out/run.json").exists():
-        verification = raes_gym.open_run("out").verify(replay=True)
-        assert all(claim.status == "passed" for claim in verification.claims.values()), verification
-    if job == "recording":
-        return "unsealed, verifies"
-    finished = raes_gym.evaluate(
-        "Hopper-v5", "random", 600, out="out", shard_size=10, workers=1, retry_unknown=True
+
+def evaluate(workers, **options):
+    return raes_gym.evaluate(
+        "CartPole-v1",
+        slow_policy,
+        TRIALS,
+        out="run",
+        policy_id="slow",
+        workers=workers,
+        resume=True,
+        **options,
     )
-    assert finished.digest == whole.digest
-    assert finished.verify().ok
-    return "finished with the undisturbed digest"
 
 
-def kills():
-    whole = raes_gym.evaluate("Hopper-v5", "random", 600, out="whole", shard_size=10, workers=1)
-    moments, states = random.Random(0), collections.Counter()
-    for attempt in range(50):
-        job = list(JOBS)[attempt % len(JOBS)]
-        command = [sys.executable, "-c", f"import raes_gym\n{JOBS[job]}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
-            child.stdout.readline()
-            time.sleep(moments.uniform(0, 2))
-            child.send_signal(signal.SIGKILL)
-        assert child.returncode in (0, -signal.SIGKILL)
-        states[job, "killed" if child.returncode else "done first", state_after_kill(job, whole)] += 1
-        for left in filter(os.path.exists, ("out", "exports")):
-            shutil.rmtree(left)
+def run_and_end(kind, way, chance):
+    """Returns once every process of the job has gone."""
+    moment = chance.uniform(0, LONGEST_SECONDS)
+    command = [sys.executable, __file__, "job", kind, str(moment if way == "exit" else PATIENCE_SECONDS)]
+    job = subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    try:
+        ready = Path("ended" if kind in RECORDINGS else "run/run.json")
+        while job.poll() is None and not ready.exists():
+            time.sleep(0.01)
+        if way != "exit":
+            time.sleep(moment)
+            # A terminal and SLURM signal all of a job's processes; Docker and the OOM killer only one.
+            send = os.killpg if way == "SIGINT" or chance.random() < 0.5 else os.kill
+            if job.poll() is None:
+                send(job.pid, getattr(signal, way))
+        said = job.communicate(timeout=PATIENCE_SECONDS)[0].decode(errors="replace")
+    except subprocess.TimeoutExpired:
+        raise AssertionError("one of its processes did not end") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
+    assert ready.exists(), f"it never began: {said[-500:]}"
+    assert way != "exit" or job.returncode == 0, f"it failed: {said[-500:]}"
+
+
+def check_recording(way):
+    """Returns the number of stored episodes."""
+    seen = Path("ended").stat().st_size
+    if not list(Path().glob("run/writers/*/header.json")):
+        assert not seen, f"{seen} episodes ended, and nothing is stored"
+        return 0
+    if way == "SIGKILL":
+        before = {episode.episode_id: episode.digest for episode in raes_gym.open_run("run").episodes}
+        with cart_pole() as resumed:
+            resumed.reset(seed=1)
+        sealing = raes_gym.seal("run")
+        assert sealing, sealing
+    run = raes_gym.open_run("run")
+    if way == "SIGKILL":
+        after = {episode.episode_id: episode.digest for episode in run.episodes}
+        assert before.items() <= after.items(), "sealing lost an episode"
+    else:
+        stored = sum(episode.outcome.by_step for episode in run.episodes)
+        assert stored >= seen, f"{seen} episodes ended, and {stored} are stored"
+    verification = run.verify(replay=True)
+    assert verification.ok, verification
+    return len(run.episodes)
+
+
+def check_evaluation(way):
+    run = evaluate(1, retry_unknown=way == "SIGKILL")
+    verification = run.verify(replay=True)
+    assert verification.ok, verification
+    assert len(run.episodes) == TRIALS
+    return TRIALS
+
+
+def main(jobs=200, seed=0):
+    kinds, chance = [*RECORDINGS, *EVALUATIONS], random.Random(seed)
+    # Each kind in turn, and another way to end it in each round.
+    plan = (
+        (kind, WAYS[(turn + k) % len(WAYS)]) for turn in itertools.count() for k, kind in enumerate(kinds)
+    )
+    tried, held, episodes = Counter(), Counter(), 0
+    for number, (kind, way) in enumerate(itertools.islice(plan, jobs)):
+        with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+            tried[kind, way] += 1
+            try:
+                run_and_end(kind, way, chance)
+                episodes += check_recording(way) if kind in RECORDINGS else check_evaluation(way)
+                held[kind, way] += 1
+            except (AssertionError, raes_gym.RaesGymError) as error:
+                print(f"Job {number}, {kind}, ended by {way}: {error}", flush=True)
+    rows = [[kind, *(f"{held[kind, way]} of {tried[kind, way]}" for way in WAYS)] for kind in kinds]
     print_table(
-        "Fifty kills", ["job", "", "afterwards", "times"], [[*key, n] for key, n in sorted(states.items())]
+        f"Jobs whose runs held: {held.total()} of {jobs}, {episodes:,} episodes", ["Job", *WAYS], rows
     )
+    return held.total() == jobs
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        long_recording()
-        kills()
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if sys.argv[1:2] != ["job"]:
+        sys.exit(not main(*map(int, sys.argv[1:])))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
+    if sys.argv[2] in RECORDINGS:
+        record(sys.argv[2], float(sys.argv[3]))
+    else:
+        evaluate(EVALUATIONS[sys.argv[2]])

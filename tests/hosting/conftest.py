@@ -11,6 +11,7 @@ class Bucket:
         self.app, self.url = app, "s3://runs/a"
         self.requests, self.lost = [], set()
         self.loses_replies = self.ignores_conditions = False
+        self.refusal = lambda method, path: None  # an HTTP status to answer with
         self._one_at_a_time = threading.Lock()  # moto's own check of a condition is not atomic
 
     def __call__(self, environ, start_response):
@@ -18,6 +19,9 @@ class Bucket:
 
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
         self.requests.append((method, path))
+        if status := self.refusal(method, path):
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            return Response(status=status)(environ, start_response)
         if self.ignores_conditions:
             environ.pop("HTTP_IF_NONE_MATCH", None)
         with self._one_at_a_time:
@@ -29,7 +33,7 @@ class Bucket:
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def bucket(monkeypatch, tmp_path):
     from moto.moto_api._internal.models import moto_api_backend
     from moto.server import create_backend_app
     from werkzeug.serving import make_server
@@ -44,6 +48,7 @@ def bucket(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
     monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     moto_api_backend.reset()
     assert app.test_client().put("/runs").status_code == 200
     yield bucket

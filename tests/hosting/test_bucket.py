@@ -1,3 +1,5 @@
+import socket
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +8,7 @@ from obstore.store import S3Store
 
 import raes_gym
 from raes_gym.core.errors import DamagedRun, IncompleteRun, InputError, StorageError
+from raes_gym.runs import bucket as buckets
 from tests.evaluation.support import WALK, evidence, neural, resets, stochastic, walk
 
 HTTP = {"allow_http": True}
@@ -31,6 +34,49 @@ def test_a_lost_reply_to_every_write_is_survived(bucket):
     assert {f"/runs/a/{key}" for key in run.keys} == bucket.lost
     assert (run.manifest.retried, run.manifest.vouched) == ([], False)
     assert run.verify().ok
+
+
+@pytest.mark.parametrize("status", [409, 429, 503])
+def test_a_hiccup_at_every_request_costs_nothing(bucket, monkeypatch, status):
+    monkeypatch.setattr(buckets, "_LONGEST_PAUSE", 0.001)
+    asked = Counter()
+
+    def refusal(method, path):
+        asked[method, path] += 1
+        hiccups = 9 if path.endswith("00001/result.json") else 1
+        return status if asked[method, path] <= hiccups and (method == "PUT" or status != 409) else None
+
+    bucket.refusal = refusal
+    run = walk(bucket.url, workers=1)
+    assert (run.verify().ok, run.manifest.retried, set(resets().values())) == (True, [], {1})
+
+
+def test_a_shard_outlasts_a_long_outage_and_the_same_command_publishes_it(bucket, monkeypatch):
+    monkeypatch.setattr(buckets, "RETRY_SECONDS", 0.2)
+    bucket.refusal = lambda _, path: 503 if "/data/" in path else None
+    with pytest.raises(StorageError, match=r"503.*Shard 0 was played, and is kept in .*state/raes-gym"):
+        walk(bucket.url, workers=1)
+    bucket.refusal = lambda *_: None
+    run = walk(bucket.url, workers=1)
+    assert (run.verify().ok, run.manifest.retried, set(resets().values())) == (True, [], {1})
+    assert not list(Path("state/raes-gym").iterdir())
+
+
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_refusal_that_will_not_pass_is_not_repeated(bucket, status):
+    bucket.refusal = lambda *_: status
+    with pytest.raises(StorageError, match="AWS_"):
+        walk(bucket.url)
+    assert len(bucket.requests) == 1
+
+
+def test_an_endpoint_that_never_answered_is_soon_given_up(bucket, monkeypatch):
+    monkeypatch.setattr(buckets, "_LONGEST_PAUSE", 0.1)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(StorageError, match="AWS_"):
+            walk(bucket.url)
 
 
 def test_an_incomplete_run_reads_and_recovers(bucket):
