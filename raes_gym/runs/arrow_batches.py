@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from raes_gym.core.batches import transposed
 from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending
 from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
@@ -39,7 +40,7 @@ VERSION_1_EPISODE_SCHEMA = pa.schema(list(EPISODE_SCHEMA)[: Entry._fields.index(
 
 
 def tuples_to_batch(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.RecordBatch:
-    columns = zip(zip(*rows, strict=True), schema, strict=True)
+    columns = zip(transposed(rows), schema, strict=True)
     return pa.record_batch([column_of_values(values, field.type) for values, field in columns], schema=schema)
 
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import writing
 from raes_gym.episodes.digest import TrackHasher
-from raes_gym.episodes.entry import Entry, Note
-from raes_gym.episodes.recorder import Flushed
+from raes_gym.episodes.entry import Note
+from raes_gym.episodes.recorder import EntryValues, Flushed
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.runs.arrow_batches import (
     EPISODE_SCHEMA,
@@ -57,7 +57,9 @@ class PartWriter:
                 for table, schema in {**schemas, EPISODES: EPISODE_SCHEMA}.items()
             }
 
-    def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
+    def write(
+        self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[EntryValues]
+    ) -> None:
         with writing(self.directory):
             if notes:  # first, so that an episode with rows has its origin
                 if NOTES not in self._streams:

@@ -1,30 +1,56 @@
 """Damaged and forged files get a quick, clear refusal. Each case runs under a cap on memory and time."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pyarrow as pa
+import pytest
 
 import raes_gym
 from raes_gym import RaesWrapper, open_run
+from tests.runs.test_images import Film, slopes
+from tests.runs.test_seal import flush
+from tests.runs.test_signature import make_keys
 from tests.toy import SPACES, Sampler, play
 
-# Without its seal no file hash shields a part, so every mutation reaches the readers.
+# Mutates one of the files that a pattern names, runs each reader, and prints how many cases were refused.
 FUZZ = """
-import json, random, resource, sys
+import base64, json, random, resource, shutil, signal, sys
 from pathlib import Path
+import pyarrow as pa
 import raes_gym
 from raes_gym.core.model import json_checksum
 from raes_gym.runs.documents import _spell
 
-def read_all():
+ODD = [None, -1, 0, 10**30, 2**40, 1.5, "", "x", "O", [], {}, [[]], [10**9] * 3, True]
+
+def attempt(read):
+    try:
+        return read()
+    except raes_gym.RaesGymError as error:
+        assert "Out of memory" not in str(error), error
+
+def verify():
+    result = raes_gym.open_run("run").verify(replay=True, signer="a.pub" if Path("a.pub").exists() else None)
+    assert "memory" not in str(result), result
+    return all(claim.status != "failed" for claim in result.claims.values())
+
+def read_values():
     run = raes_gym.open_run("run")
-    if run.verify(replay=True).integrity.status == "failed":
-        refused.append(None)
-    run.table(), str(run.summary())
+    run.table(), str(run.summary()), run.tags, run.digest
     for episode in run.episodes:
-        episode.observations, episode.actions, episode.infos, episode.closure
+        episode.observations, episode.actions, episode.infos, episode.closure, list(episode.sent_actions())
+
+def read_all():
+    held = attempt(verify)
+    attempt(read_values)
+    if "seal" in sys.argv and attempt(lambda: raes_gym.seal("run", force=True)):
+        held = attempt(verify) and held
+        attempt(read_values)
+    return held
 
 def damage_bytes(content):
     content, place = bytearray(content), chance.randrange(len(content))
@@ -33,53 +59,103 @@ def damage_bytes(content):
         content[place] ^= 1 << chance.randrange(8)
     else:
         content[place // 4 * 4 : place // 4 * 4 + 8] = huge
-    return content
+    return bytes(content)
 
-def forge_json(content):
-    data = node = json.loads(content)
-    del data["checksum"]
+def forge(data):
+    node = data
     while True:
         key = chance.choice(list(node) if isinstance(node, dict) else range(len(node)))
         if not (isinstance(node[key], dict | list) and node[key]) or chance.random() < 0.1:
             break
         node = node[key]
-    node[key] = chance.choice([None, -1, 0, 10**30, 1.5, "", "x", "O", [], {}, [[]], [10**9] * 3, True])
-    return _spell({**data, "checksum": json_checksum(data)})
+    node[key] = chance.choice(ODD)
+    return data
 
-chance, refused = random.Random(0), []
-read_all()
+def forge_json(content):
+    data = json.loads(content)
+    if "payload" in data and chance.random() < 0.5:
+        statement = json.dumps(forge(json.loads(base64.b64decode(data["payload"]))))
+        return _spell({**data, "payload": base64.b64encode(statement.encode()).decode()})
+    is_document = data.pop("checksum", None)
+    forge(data)
+    return _spell({**data, "checksum": json_checksum(data)} if is_document else data)
+
+def forge_cell(content):
+    table = pa.ipc.open_stream(content).read_all()
+    rows, field = table.to_pylist(), chance.choice(list(table.schema))
+    row = chance.choice(rows)
+    value = row[field.name]
+    if isinstance(value, bytes):
+        row[field.name] = damage_bytes(value)[: len(value)]
+    elif isinstance(value, str) and value.startswith('{"'):
+        row[field.name] = json.dumps(forge(json.loads(value)))
+    elif field.type in (pa.int64(), pa.float64()):
+        numbers = [-1, 0, 1, 2**40] + ([2**63 - 1] if field.type == pa.int64() else [float("nan"), 1e308])
+        row[field.name] = chance.choice(numbers)
+    elif field.type in (pa.string(), pa.bool_()):
+        row[field.name] = not value if field.type == pa.bool_() else chance.choice(["", "[]", "[" * 5000])
+    batch = pa.RecordBatch.from_pylist(rows, table.schema)
+    return table.schema.serialize().to_pybytes() + batch.serialize().to_pybytes()
+
+chance, refused = random.Random(0), 0
+shutil.copytree("run", "intact")
+assert read_all()
 size = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (size + 2**31, size + 2**31))
 for case in range(int(sys.argv[1])):
-    path = chance.choice(sorted(Path("run/writers/0000").iterdir()))
-    content = path.read_bytes()
-    path.write_bytes((forge_json if path.suffix == ".json" else damage_bytes)(content))
-    try:
-        read_all()
-    except raes_gym.RaesGymError:
-        pass
-    path.write_bytes(content)
-print(len(refused))
+    shutil.rmtree("run")
+    shutil.copytree("intact", "run")
+    path = chance.choice([path for path in sorted(Path("run").glob(sys.argv[2])) if path.stat().st_size])
+    forgers = {".json": [forge_json] * 3, ".arrows": [forge_cell]}.get(path.suffix, [])
+    path.write_bytes(chance.choice([damage_bytes, *forgers])(path.read_bytes()))
+    print(case, path, file=sys.stderr)
+    signal.alarm(20)
+    refused += not read_all()
+print(refused)
 """
+WRITER = "writers/0000/*"
 
 
-def fuzz(env, cases):
-    with env:
-        play(env, 2)
-    Path("run/writers/0000/seal.json").unlink()
-    child = subprocess.run(
-        [sys.executable, "-c", FUZZ, str(cases)], capture_output=True, text=True, timeout=200
-    )
+def fuzz(cases, *arguments):
+    command = [sys.executable, "-c", FUZZ, str(cases), *arguments]
+    child = subprocess.run(command, capture_output=True, text=True, timeout=280)
     assert child.returncode == 0, child.stderr[-3000:]
     assert int(child.stdout) > cases / 4
 
 
-def test_fuzzed_files_of_a_plain_env_raise_only_our_errors():
-    fuzz(raes_gym.make("CartPole-v1", "run", info_keys=["x"]), 150)
+ENVS = {
+    "plain": lambda: raes_gym.make("CartPole-v1", "run", info_keys=["success"], tags={"a": [1, {"b": 2}]}),
+    "nested": lambda: RaesWrapper(Sampler(SPACES["nested"]), "run"),
+    "images": lambda: RaesWrapper(Film(slopes(3, (32, 32, 3))), "run"),
+}
 
 
-def test_fuzzed_files_of_nested_spaces_raise_only_our_errors():
-    fuzz(RaesWrapper(Sampler(SPACES["nested"]), "run"), 150)
+@pytest.mark.parametrize("name", ENVS)
+def test_fuzzed_files_raise_only_our_errors(name):
+    with ENVS[name]() as env:
+        play(env, 2)
+    Path("run/writers/0000/seal.json").unlink()  # so that no file's hash shields the readers
+    fuzz(150, WRITER)
+
+
+@pytest.mark.parametrize("keep", ["all", "actions"])
+def test_fuzzed_files_of_a_killed_writer_raise_only_our_errors_in_seal(keep):
+    envs = raes_gym.make_vec("CartPole-v1", 2, record="live", keep=keep)
+    envs.reset(seed=0)
+    for _ in range(12):
+        envs.step([0, 1])
+    flush()
+    shutil.copytree("live", "run")
+    envs.close()
+    fuzz(100, WRITER, "seal")
+
+
+def test_a_fuzzed_signature_raises_only_our_errors():
+    make_keys()
+    with RaesWrapper(gym.make("CartPole-v1", max_episode_steps=1), "run") as env:
+        play(env)
+    raes_gym.sign("run", "a.pem")
+    fuzz(100, "signatures/*")
 
 
 def test_a_compressed_stream_is_refused_unopened():

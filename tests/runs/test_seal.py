@@ -14,8 +14,7 @@ import pytest
 import typer
 
 import raes_gym
-from raes_gym import open_run
-from raes_gym.api.seal import seal
+from raes_gym import open_run, seal
 from raes_gym.cli.seal_verb import seal as seal_verb
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.episodes import recorder

@@ -11,9 +11,7 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import raes_gym
-from raes_gym import InputError, open_run
-from raes_gym.api.seal import seal
-from raes_gym.api.sign import sign
+from raes_gym import InputError, open_run, seal, sign
 from raes_gym.cli.sign_verb import sign as sign_verb
 from raes_gym.verification.signature import key_id, signature_problems, signers
 from tests.toy import play
