@@ -25,7 +25,7 @@ from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance, now
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import Request
-from raes_gym.runs.store import LocalStore, Store
+from raes_gym.runs.store import LocalStore, Store, TemporaryStore
 from raes_gym.runs.tags import checked_tags
 from raes_gym.runs.writer import PartWriter, file_name
 
@@ -186,7 +186,8 @@ def publishing(
         try:
             _publish(store, shard.number, result, directory)
         except BaseException as error:
-            if _keep(directory, result, kept) and isinstance(error, StorageError):
+            lasts = not isinstance(store, TemporaryStore)
+            if lasts and _keep(directory, result, kept) and isinstance(error, StorageError):
                 raise StorageError(
                     f"{error} Shard {shard.number} was played, and is kept in {kept}. "
                     "The same command on that machine publishes it."

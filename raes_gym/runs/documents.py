@@ -214,7 +214,7 @@ def open_or_create(store: Store, wanted: RunFile) -> RunFile:
     if (found := load(store, RUN_KEY, RunFile)) is None:
         if any(map(is_ours, store.keys())):
             refuse_other_content(store)
-        if isinstance(store, LocalStore):
+        if isinstance(store, LocalStore) and store.lasts:
             store.create(".gitattributes", b"* -text\n")  # so that git converts no line ends
             if wanted.request:
                 store.create(".gitignore", b"!/data/\n")  # which many projects tell git to leave out

@@ -29,9 +29,10 @@ def draft_beside(target: Path) -> Path:
     return target.with_name(f".{uuid.uuid4().hex}")
 
 
-def publish(source: Path, target: Path) -> bool:
+def publish(source: Path, target: Path, *, durably: bool) -> bool:
     """Give a finished file the name `target`, unless that is taken. `source` may be gone afterwards."""
-    sync(source)
+    if durably:
+        sync(source)
     try:
         os.link(source, target)  # fails where a rename would overwrite
         created = True
@@ -41,7 +42,8 @@ def publish(source: Path, target: Path) -> bool:
         if error.errno not in _NO_LINKS:
             raise
         created = _publish_by_claim(source, target)
-    sync(target.parent)
+    if durably:
+        sync(target.parent)
     return created
 
 

@@ -70,13 +70,15 @@ def recover_writer(
     run, directory = StoredRun(store), store.path(writer_key(number, ""))
     if (directory / SEAL).exists():
         return None
-    header = run.load(writer_key(number, HEADER), Header)
+    if number not in run.writer_numbers:
+        raise DamagedRun(f"{writer_key(number, HEADER)} is missing.")
+    part = run.part_openers()[run.writer_numbers.index(number)]()
+    header = part.header
     with writing(directory), _alone(directory, header) as doubt:
         if (directory / SEAL).exists():
             return None
         if doubt and not force:
             raise WriterMayLive(f"{doubt} If you know that it has ended, add --force (force=True).")
-        part = writer_part(store, number, header, None)
         if check:
             check(part)
         recovery = _close(part, directory, outcome, forced=bool(doubt))

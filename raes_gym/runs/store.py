@@ -54,6 +54,8 @@ def check_document_size(key: str, size: int) -> None:
 class LocalStore:
     """A directory."""
 
+    lasts = True  # if not, nothing need reach the disk
+
     def __init__(self, root: Location) -> None:
         self.root = Path(root).expanduser().absolute()
 
@@ -93,13 +95,16 @@ class LocalStore:
     def create(self, key: str, content: bytes | Path) -> bool:
         target = self.path(key)
         with writing(target):
-            make_directory(target.parent)
+            if self.lasts:
+                make_directory(target.parent)
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, Path):
-                return not target.exists() and publish(content, target)
+                return not target.exists() and publish(content, target, durably=self.lasts)
             draft = draft_beside(target)
             try:
                 draft.write_bytes(content)
-                return publish(draft, target)
+                return publish(draft, target, durably=self.lasts)
             finally:
                 draft.unlink(missing_ok=True)
 
@@ -117,6 +122,8 @@ class LocalStore:
 
 class TemporaryStore(LocalStore):
     """A directory that is removed once nothing refers to the store. A pickled copy does not own it."""
+
+    lasts = False
 
     def __init__(self) -> None:
         super().__init__(mkdtemp(prefix="raes-gym-"))

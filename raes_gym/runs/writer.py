@@ -47,6 +47,7 @@ class PartWriter:
         self.directory = directory
         self.header = header
         self._episodes = 0
+        self._recoverable = recoverable  # or else its files are synced when they are published
         self._notes_progress = recoverable and header.keep == "actions"
         rows = {track: header.task.codecs[track].row for track in stored_tracks(header)}
         schemas = {track: track_schema(row, packs_images=True) for track, row in rows.items()}
@@ -93,7 +94,7 @@ class PartWriter:
     def close(self) -> None:
         with writing(self.directory):
             for stream in self._streams.values():
-                stream.finish()
+                stream.finish(durably=self._recoverable)
 
     def is_in_place(self) -> bool:
         """Until it is closed: whether `directory` still holds the files that are being written."""
@@ -117,10 +118,11 @@ class _Stream:
     def append(self, batch: pa.RecordBatch) -> None:
         self._write(batch.serialize(_POOL))
 
-    def finish(self) -> None:
+    def finish(self, *, durably: bool) -> None:
         with self._file:
             self._write(END_OF_STREAM)
-            sync_descriptor(self._file.fileno())
+            if durably:
+                sync_descriptor(self._file.fileno())
 
     def is_at(self, path: Path) -> bool:
         return path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))

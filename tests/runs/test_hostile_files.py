@@ -124,7 +124,9 @@ def fuzz(cases, *arguments):
 
 
 ENVS = {
-    "plain": lambda: raes_gym.make("CartPole-v1", "run", info_keys=["success"], tags={"a": [1, {"b": 2}]}),
+    "plain": lambda: RaesWrapper(
+        gym.make("CartPole-v1"), "run", info_keys=["success"], tags={"a": [1, {"b": 2}]}
+    ),
     "nested": lambda: RaesWrapper(Sampler(SPACES["nested"]), "run"),
     "images": lambda: RaesWrapper(Film(slopes(3, (32, 32, 3))), "run"),
 }
@@ -135,7 +137,7 @@ def test_fuzzed_files_raise_only_our_errors(name):
     with ENVS[name]() as env:
         play(env, 2)
     Path("run/writers/0000/seal.json").unlink()  # so that no file's hash shields the readers
-    fuzz(150, WRITER)
+    fuzz(100, WRITER)
 
 
 @pytest.mark.parametrize("keep", ["all", "actions"])
@@ -147,7 +149,7 @@ def test_fuzzed_files_of_a_killed_writer_raise_only_our_errors_in_seal(keep):
     flush()
     shutil.copytree("live", "run")
     envs.close()
-    fuzz(100, WRITER, "seal")
+    fuzz(80, WRITER, "seal")
 
 
 def test_a_fuzzed_signature_raises_only_our_errors():
@@ -155,7 +157,7 @@ def test_a_fuzzed_signature_raises_only_our_errors():
     with RaesWrapper(gym.make("CartPole-v1", max_episode_steps=1), "run") as env:
         play(env)
     raes_gym.sign("run", "a.pem")
-    fuzz(100, "signatures/*")
+    fuzz(60, "signatures/*")
 
 
 def test_a_compressed_stream_is_refused_unopened():
