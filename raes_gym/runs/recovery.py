@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from raes_gym.core.endings import Ending, Outcome
-from raes_gym.core.errors import RaesGymError, writing
+from raes_gym.core.errors import DamagedRun, RaesGymError, writing
 from raes_gym.core.space_json import reading
 from raes_gym.runs import documents
 from raes_gym.runs.arrow_batches import tuples_to_batch

@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
-from raes_gym.runs import framing
 from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns
 from raes_gym.runs.framing import Span, message_spans
 from raes_gym.runs.local_files import accessing
@@ -107,10 +106,6 @@ def _map(path: Path) -> Callable[[int, int], Any]:
             raise
         raise MemoryError from error  # it opened, and could not be mapped
     return lambda length, offset: content.slice(offset, length)
-
-
-def may_be_compressed(message: pa.Message) -> bool:
-    return framing.may_be_compressed(message.metadata)
 
 
 class Track:
