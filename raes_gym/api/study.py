@@ -43,7 +43,7 @@ def study(
     normalise: Normalisation = None,
     *,
     by: str | None = None,
-    resamples: int = 50_000,
+    resamples: int = 10_000,
     replay: bool = False,
     signer: Location | None = None,
 ) -> Study:

@@ -31,7 +31,7 @@ def study(
             help="A .json, .csv, .md, .tex, .pdf, .png or .html file, or a directory for all. Repeatable.",
         ),
     ] = None,
-    resamples: Annotated[int, typer.Option(help="Of the four aggregates.")] = 50_000,
+    resamples: Annotated[int, typer.Option(help="Of the four aggregates.")] = 10_000,
     replay: Annotated[
         bool, typer.Option("--replay", help="Leaderboard: check the replay claim too.")
     ] = False,

@@ -210,7 +210,7 @@ def aggregate_rows(whole: Aggregate) -> list[tuple[str, str]]:
 def summarise(run: StoredRun, normalise: Ranges | None = None, tasks: Sequence[TaskTable] = ()) -> Summary:
     """`tasks` are the run's tables with at least `COLUMNS`, if the caller has read them already."""
     request, tasks = run.request, tasks or task_tables(run, COLUMNS)
-    digest = sealed_digest(run)
+    digest = sealed_digest(run, tasks)
     fault_return = request.fault_return if request else None
     scores = [task_scores(each, fault_return) for each in tasks]
     summaries = tuple(map(_task_summary, tasks, scores))

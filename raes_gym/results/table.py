@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from raes_gym.core.endings import FAULTS
 from raes_gym.core.errors import DamagedRun
+from raes_gym.episodes.digest import run_digest
 from raes_gym.episodes.task import Task
 from raes_gym.runs.arrow_batches import EPISODE_SCHEMA
 from raes_gym.runs.documents import MANIFEST_KEY
@@ -97,10 +98,16 @@ def success_rule_of(run: StoredRun) -> str:
     return (run.request and run.request.success) or "last"
 
 
-def sealed_digest(run: StoredRun) -> str:
-    if run.manifest and run.manifest.digest != run.digest:
+def sealed_digest(run: StoredRun, tables: Sequence[TaskTable]) -> str:
+    """`run.digest`. An evaluation's comes from its tables, so that no shard is read twice."""
+    if run.request is None:
+        return run.digest
+    digest = run_digest(
+        each for table in tables for piece in table.rows["digest"].chunks for each in piece.to_pylist()
+    )
+    if run.manifest and run.manifest.digest != digest:
         raise DamagedRun(f"{run.store} holds other episodes than its manifest seals. Run `raes-gym verify`.")
-    return run.digest
+    return digest
 
 
 def _task_of(shares: Sequence[Part]) -> Task:

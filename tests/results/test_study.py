@@ -13,10 +13,10 @@ import pytest
 from scipy.stats import trim_mean
 
 import raes_gym
-from raes_gym.api.study import study
+from raes_gym import study
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.results.intervals import Estimate
-from raes_gym.results.studies import statistics
+from raes_gym.results.studies import reading, statistics
 from tests.results.support import (
     CRASH,
     MARKUP,
@@ -59,7 +59,7 @@ def test_the_aggregates_are_over_runs_and_tasks(found):
     assert found.by_task["B"][OTHER] == Estimate(60, pytest.approx(50), pytest.approx(70))
     assert found.seeds == {"A": 3, "B": 3}
     assert (found.profiles["A"].value[0], found.profiles["A"].value[-1]) == (1, 0)
-    assert "over the 3 training runs of each task, with 50,000 resamples" in " ".join(str(found).split())
+    assert "over the 3 training runs of each task, with 10,000 resamples" in " ".join(str(found).split())
 
 
 def test_the_probability_of_improvement_counts_ties_as_half(found):
@@ -85,6 +85,12 @@ def test_a_tag_groups_runs_in_whichever_order(home, found):
     assert study({"A": sorted(home.glob("A-?"), reverse=True)}).iqm["A"] == found.iqm["A"]
     with pytest.raises(InputError, match="no tag 'algo'; its tags are 'algorithm'"):
         study(home / "*", by="algo")
+
+
+def test_workers_read_the_same_study(home, found, monkeypatch):
+    monkeypatch.setattr(reading, "_SHARDS_PER_PROCESS", 1)
+    monkeypatch.setattr(reading, "usable_cores", lambda: 2)
+    assert study({"A": home / "A-*", "B": home / "B-*"}).to_json() == found.to_json()
 
 
 def test_tasks_are_averaged_on_raw_returns_only_on_request():

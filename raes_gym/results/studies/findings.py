@@ -13,7 +13,6 @@ from raes_gym.core.wording import counted, listed, one_line
 from raes_gym.results.curve import curve_of
 from raes_gym.results.difference import unknown_arguments
 from raes_gym.results.intervals import CONFIDENCE, Estimate, Floats
-from raes_gym.results.notes import how_it_was_finished
 from raes_gym.results.phrases import short_names
 from raes_gym.results.scores import Ranges, Scale, scale_of
 from raes_gym.results.studies import statistics
@@ -254,8 +253,8 @@ def _notes(evaluations: Grid, recordings: Grid, *, ranked: bool) -> Iterator[str
             yield f"{each.table.label} was {kind} after {names}, so returns are not the env's own."
         if unknown_arguments(each.table.task):
             yield f"The runs do not hold all arguments of {each.table.label}, so some were not compared."
-    runs = {each.run: each.group for grid in (evaluations, recordings) for each in members_of(grid)}
-    for run, group in runs.items():
-        yield from (f"A run of {group}: {note}" for note in how_it_was_finished(run))
+    runs = {each.run: each for grid in (evaluations, recordings) for each in members_of(grid)}
+    for run, each in runs.items():
+        yield from (f"A run of {each.group}: {note}" for note in each.notes)
         if run.unsealed and not ranked:
-            yield f"A run of {group} is not sealed, so its digest may still change."
+            yield f"A run of {each.group} is not sealed, so its digest may still change."

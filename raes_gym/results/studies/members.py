@@ -8,13 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from raes_gym.core.errors import DamagedRun, InputError
-from raes_gym.core.progress import progress
+from raes_gym.core.errors import InputError
 from raes_gym.core.wording import counted, listed, one_line
-from raes_gym.results.curve import CURVE_COLUMNS
 from raes_gym.results.difference import pins_its_policy, rule_differences, task_differences
-from raes_gym.results.scores import SCORE_COLUMNS, TaskScores, task_scores
-from raes_gym.results.table import TaskTable, sealed_digest, task_tables
+from raes_gym.results.scores import TaskScores, task_scores
+from raes_gym.results.studies.reading import read_runs
+from raes_gym.results.table import TaskTable
 from raes_gym.runs.reader import StoredRun
 
 _WEIGHTS = re.compile("[0-9a-f]{32}")  # in the identity of a policy that is known by its content
@@ -27,6 +26,7 @@ class Member:
     group: str
     run: StoredRun
     digest: str
+    notes: tuple[str, ...]  # on how the run was finished
     table: TaskTable
     scores: TaskScores
 
@@ -41,13 +41,16 @@ Grid: TypeAlias = dict[str, dict[str, list[Member]]]
 def read_groups(groups: Mapping[str, Sequence[StoredRun]]) -> tuple[Grid, Grid]:
     """The evaluations and the recordings. A group may lack recordings, as a fixed baseline does."""
     members: list[Member] = []
-    seen: dict[object, str] = {}
-    with progress("Reading runs", sum(map(len, groups.values()))) as advance:
-        for group, runs in groups.items():
-            for run in runs:
-                members += _read(group, run)
-                _refuse_a_second_time(run, members[-1], seen)
-                advance(1)
+    seen: dict[tuple[str, str], Member] = {}
+    given = [(group, run) for group, runs in groups.items() for run in runs]
+    for (group, run), read in zip(given, read_runs([run for _, run in given]), strict=True):
+        fault_return = run.request.fault_return if run.request else None
+        for table in read.tables:
+            members.append(
+                Member(group, run, read.digest, read.notes, table, task_scores(table, fault_return))
+            )
+        if (first := seen.setdefault((read.digest, read.origin), members[-1])) is not members[-1]:
+            raise InputError(f"A run is given twice, as {first} and as {members[-1]}. Give each run once.")
     evaluated = [each for each in members if each.run.request]
     recorded = [each for each in members if not each.run.request]
     evaluations = _grid(evaluated, list(groups) if evaluated else [], "evaluation")
@@ -61,26 +64,6 @@ def read_groups(groups: Mapping[str, Sequence[StoredRun]]) -> tuple[Grid, Grid]:
 
 def members_of(grid: Grid) -> Iterator[Member]:
     return (each for tasks in grid.values() for seeds in tasks.values() for each in seeds)
-
-
-def _read(group: str, run: StoredRun) -> list[Member]:
-    try:
-        tables, digest = task_tables(run, SCORE_COLUMNS if run.request else CURVE_COLUMNS), sealed_digest(run)
-    except DamagedRun as damage:
-        raise DamagedRun(f"The run {one_line(run.store)} is damaged. {damage}") from None
-    if not tables:
-        raise InputError(f"The run {one_line(run.store)} has no episodes. Leave it out of the study.")
-    fault_return = run.request.fault_return if run.request else None
-    return [Member(group, run, digest, each, task_scores(each, fault_return)) for each in tables]
-
-
-def _refuse_a_second_time(run: StoredRun, member: Member, seen: dict[object, str]) -> None:
-    """Two training runs can play equal episodes. Only copies share their seals, which cover wall times."""
-    seals = tuple(part.seal.checksum if part.seal else part.header.checksum for part in run.parts[:1])
-    key = (member.digest, seals) if seals else str(run.store)
-    if key in seen:
-        raise InputError(f"A run is given twice, as {seen[key]} and as {member}. Give each run once.")
-    seen[key] = str(member)
 
 
 def _refuse_one_policy_twice(seeds: Sequence[Member]) -> None:
