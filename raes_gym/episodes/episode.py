@@ -54,7 +54,10 @@ class Episode:
     def seed(self) -> int | None:
         """The seed given to `reset()`, or None if there was none."""
         generator = self.entry.generator or ""
-        return int(generator.removeprefix(LONG_SEED)) if generator.startswith(LONG_SEED) else self.entry.seed
+        if not generator.startswith(LONG_SEED):
+            return self.entry.seed
+        with reading(f"The seed of episode {self.episode_id}"):
+            return int(generator.removeprefix(LONG_SEED))
 
     @property
     def steps(self) -> int:
@@ -85,13 +88,16 @@ class Episode:
     @property
     def budget_used(self) -> dict[str, float]:
         """The amount used of each budget. The limits are in `task.bounds`."""
-        return dict(json.loads(self.entry.budget_used or "{}"))
+        with reading(f"The budget use of episode {self.episode_id}"):
+            return dict(json.loads(self.entry.budget_used or "{}"))
 
     @property
     def unapplied_action(self) -> Any:
         """The action that would have overspent a budget or met a simulator fault, or None. It is no step."""
-        text = self.entry.unapplied_action
-        return None if text is None else value_from_json(self.task.codecs[ACTIONS].space, json.loads(text))
+        if (text := self.entry.unapplied_action) is None:
+            return None
+        with reading(f"The unapplied action of episode {self.episode_id}"):
+            return value_from_json(self.task.codecs[ACTIONS].space, json.loads(text))
 
     @property
     def digest(self) -> str:

@@ -21,6 +21,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import canonical_json
+from raes_gym.episodes.backend import MISSING_RECORDS
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
 from raes_gym.episodes.entry import ORIGIN, Note
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
@@ -101,7 +102,7 @@ class Recorder(Log):
     ) -> None:
         super().__init__()
         self.task = task
-        self.unseen_info_keys = {*task.info_keys} - {*SUCCESS_KEYS}
+        self.unseen_info_keys = {*task.info_keys} - {*SUCCESS_KEYS, MISSING_RECORDS}
         self._open_sinks = open_sinks
         self._name = ""
         self._sinks: Sequence[Sink] | None = None

@@ -1,7 +1,7 @@
 """What was played: the env, its spaces and its scenario. All episodes of one recorder share it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -12,6 +12,7 @@ from raes_gym.core.codec import Codec
 from raes_gym.core.errors import InputError
 from raes_gym.core.model import Model
 from raes_gym.core.space_json import canonical_json, space_from_json, space_to_json
+from raes_gym.episodes.backend import MISSING_RECORDS, Backend
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.scenario_fit import check_fit
 from raes_gym.scenarios.authoring import implied_scenario
@@ -33,6 +34,7 @@ class Bounds(Model):
     action_space: dict[str, Any]  # the participant's
     limits: dict[str, float]
     fault_budgets: list[str]
+    not_enforced: list[str] | None = None  # the sections that describe the world around the participant
 
     @classmethod
     def of(cls, rules: Rules) -> "Bounds":
@@ -42,6 +44,7 @@ class Bounds(Model):
             action_space=space_to_json(rules.action_space),
             limits=dict(rules.limits),
             fault_budgets=sorted(rules.fault_budgets),
+            not_enforced=list(rules.scenario.not_enforced) or None,
         )
 
 
@@ -67,6 +70,7 @@ class Task(Model):
     bounds: Bounds | None = None  # None for an implied scenario
     info_keys: list[str]
     slot_recipes: dict[int, Recipe] | None = None  # of the slots whose env is not `env`
+    backend: Backend | None = None  # if the env is a RAES backend
 
     @classmethod
     def of(
@@ -84,9 +88,15 @@ class Task(Model):
             raise InputError(f"info_keys must be names of info values, as in ['x_position'], not {keys!r}.")
         observed, acted = space_to_json(observation_space), space_to_json(action_space)
         rules = scenario.bind(observation_space, action_space, step_seconds) if scenario else None
+        envs = getattr(simulator, "envs", ())
+        envs = envs if isinstance(envs, Sequence) else ()  # only a plain simulator has one for each slot
+        others = simulator.slot_recipes
         if rules:
-            for recipe in (simulator.recipe, *simulator.slot_recipes.values()):
-                check_fit(rules, recipe)
+            for slot, recipe in {0: simulator.recipe, **others}.items():
+                check_fit(rules, recipe, envs[slot] if envs else None)
+        backend = getattr(envs[0].unwrapped, "raes_backend", None) if envs else None
+        if backend and not backend.governed:
+            keys.append(MISSING_RECORDS)
         return cls(
             env=simulator.recipe,
             observation_space=observed,
@@ -95,13 +105,19 @@ class Task(Model):
             scenario=scenario.text if scenario else implied_scenario(observation_space, action_space),
             bounds=Bounds.of(rules) if rules else None,
             info_keys=sorted({*keys, *(rules.info_keys if rules else ())}),
-            slot_recipes={first_slot + slot: recipe for slot, recipe in simulator.slot_recipes.items()}
-            or None,
+            slot_recipes={first_slot + slot: recipe for slot, recipe in others.items()} or None,
+            backend=backend,
         )
 
     @property
     def name(self) -> str:
         return self.bounds.name if self.bounds else self.env.name
+
+    @property
+    def not_enforced(self) -> list[str]:
+        """The parts of its scenarios that are kept with the run, and that raes_gym does not enforce."""
+        own = self.bounds.not_enforced if self.bounds else None
+        return [*(own or ()), *(self.backend.not_enforced if self.backend else ())]
 
     def recipe_of(self, slot: int) -> Recipe:
         return (self.slot_recipes or {}).get(slot, self.env)

@@ -19,8 +19,9 @@ _BOUNDS = ("value_type", "allowed_values", "minimum", "maximum", "min_length", "
 
 def describe_task(task: Task) -> Description:
     rules, scenario = task.rules, task.rules.scenario
-    (boundary,) = scenario.model.observation_boundaries.values()
-    bases = {rule["information_ref"]: rule["visibility_basis"] for rule in boundary.spec["view_rules"]}
+    bases = {
+        rule["information_ref"]: rule["visibility_basis"] for rule in scenario.boundary.spec["view_rules"]
+    }
     shown = [channel for channel in scenario.extensions.channels if channel.ref in scenario.visible_refs]
     gauges = [channel for channel in shown if channel.of == "budget"]
     channels = [

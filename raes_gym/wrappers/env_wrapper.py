@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.quarantine import holds_credential
 from raes_gym.core.space_json import space_to_json
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import Task
@@ -40,6 +41,7 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         info_keys: Values of `info` to record with each step.
         governed: Send each reset and step through a real RAES control plane. Slow.
         tags: Your own labels for the run, such as the algorithm and its seed.
+        agent, variables: Which of the scenario's agents plays, and the values of its variables.
     """
 
     def __init__(
@@ -52,6 +54,8 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
         info_keys: Iterable[str] = (),
         governed: bool = False,
         tags: Mapping[str, Any] | None = None,
+        agent: str | None = None,
+        variables: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(env, gym.Env):
             raise InputError(
@@ -59,7 +63,7 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
                 "Use raes_gym.make for an id, and RaesVectorWrapper for a vector env."
             )
         destination = Destination.of(record, keep, tags)
-        bounds = None if scenario is None else load_scenario(scenario)
+        bounds = None if scenario is None else load_scenario(scenario, agent, variables)
         task = Task.of(PlainSimulator([env]), bounds, info_keys)
         gym.utils.RecordConstructorArgs.__init__(
             self,
@@ -69,6 +73,8 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             info_keys=task.info_keys,
             governed=governed,
             tags=destination and destination.tags,
+            agent=agent,
+            variables=None if holds_credential(variables) else variables,
         )
         gym.Wrapper.__init__(self, env)
         self._settings = task, destination, governed
