@@ -44,7 +44,7 @@ class ShareGroup:
         self.num_envs, self.mode = plan.num_envs, plan.mode
         self.all = np.arange(plan.num_envs)
         self._running = self.crew.seat.board.running if self.crew else self.machine.running
-        self._begun = False
+        self._begun, self._opens_next_step = False, plan.mode is AutoresetMode.NEXT_STEP
         self._flush_at = 0.0, 0
 
     def reset(self, slots: Indices, seeds: Sequence[int | None], options: dict[str, Any] | None) -> Played:
@@ -68,8 +68,7 @@ class ShareGroup:
 
     def step(self, actions: Any) -> Played:
         """Whoever is interrupted before it has passed the result on must call `interrupt`."""
-        reopens = self._begun and self.mode is AutoresetMode.NEXT_STEP
-        if not reopens and np.count_nonzero(self._running) < self.num_envs:
+        if not (self._begun and self._opens_next_step) and 0 in self._running.tobytes():
             raise not_running(int(self._running.argmin()))
         if (crew := self.crew) is None:
             return self.player.step(actions)

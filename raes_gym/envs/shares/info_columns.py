@@ -5,7 +5,8 @@ A column holds the values of one key that have one type, so none is cast before 
 
 import copy
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ from raes_gym.core.infos import Infos
 LATEST, FINAL, TOTALS = range(3)
 
 _UNBATCHED = "final_obs"  # Gymnasium keeps whatever has this key as an object
+_FORM = operator.attrgetter("dtype", "shape")
+_new = tuple.__new__  # a third of the time of `Heading(...)`
 _OBJECT, _BOOL = np.dtype(object), np.dtype(bool)
 _PYTHON_NUMBERS = {int: np.dtype(int), float: np.dtype(float), bool: _BOOL}
 
@@ -51,65 +54,87 @@ class Tabulator:
         """Add the infos of one or two groups of slots. Columns come in the order of their first slots."""
         if len(groups) == 2 and len(groups[0][0]) and groups[1][0][0] < groups[0][0][0]:
             groups = groups[::-1]
-        rows: list[tuple[int, Any]] = []
+        at: list[int] = []
+        dicts: list[Any] = []
         for slots, infos in groups:
-            if isinstance(infos, list):
-                rows += itertools.compress(zip(slots.tolist(), infos, strict=True), infos) if infos else ()
-            elif infos and len(slots):
-                self._add_arrays(columns, section, slots, infos)
-        if rows:
-            self._add_rows(columns, (section,), sorted(rows) if len(groups) == 2 else rows)
+            if not isinstance(infos, list):
+                if infos and len(slots):
+                    self._add_arrays(columns, section, slots, infos)
+            elif any(infos):
+                if at:
+                    at, dicts = _by_slot(at + slots.tolist(), dicts + infos)
+                else:
+                    at, dicts = slots.tolist(), infos
+        if at:
+            self._add_dicts(columns, (section,), at, dicts)
 
     def _add_arrays(self, columns: Columns, section: int, slots: Indices, infos: Mapping[str, Any]) -> None:
-        is_whole = len(slots) == self._width
+        width, present = self._width, self._everywhere
+        if len(slots) < width:
+            present = np.zeros(width, bool)
+            present[slots] = True
         for key, values in infos.items():
-            heading = _new(Heading, ((section, key), values.dtype, values.shape[1:], None))
-            if is_whole:
-                columns[heading] = values, self._everywhere.copy()
+            shape = values.shape[1:]
+            heading = _new(Heading, ((section, key), values.dtype, shape, None))
+            if len(slots) == width:
+                columns[heading] = values, present.copy()
+            elif column := columns.get(heading):
+                column[0][slots] = values
+                column[1][slots] = True
             else:
-                self._put(columns, heading, slots, values)
+                spread = np.zeros((width, *shape), values.dtype)
+                spread[slots] = values
+                columns[heading] = spread, present.copy()
 
-    def _add_rows(self, columns: Columns, path: KeyPath, rows: Iterable[tuple[int, Any]]) -> None:
-        alike: dict[tuple[Any, ...], list[tuple[Any, ...]]] = {}
-        for slot, info in rows:
-            values = info.values()
-            alike.setdefault((*info, *map(type, values)), []).append((slot, *values))
-        nested: dict[Any, list[tuple[int, Any]]] = {}
-        for keys, group in alike.items():
-            slots, *by_key = zip(*group, strict=True)
-            at = np.array(slots)
-            for key, values in zip(keys, by_key, strict=False):
-                if isinstance(values[0], dict) and key != _UNBATCHED:
-                    self._put(columns, Heading((*path, key), _BOOL, (), dict), at, True)
-                    nested.setdefault(key, []).extend(zip(slots, values, strict=True))
-                else:
-                    self._add_values(columns, (*path, key), at, values)
+    def _add_dicts(self, columns: Columns, path: KeyPath, slots: list[int], infos: list[Any]) -> None:
+        nested: dict[Any, tuple[list[int], list[Any]]] = {}
+        for keys, (holders, alike) in _grouped(tuple, slots, infos).items():
+            for key in keys:
+                for kind, (at, values) in _grouped(type, holders, [info[key] for info in alike]).items():
+                    if issubclass(kind, dict) and key != _UNBATCHED:
+                        self._put(columns, Heading((*path, key), _BOOL, (), dict), at, True)
+                        earlier_slots, earlier = nested.get(key, ([], []))
+                        nested[key] = _by_slot(earlier_slots + at, earlier + values)
+                    else:
+                        self._add_values(columns, (*path, key), at, values)
         for key, inner in nested.items():
-            self._add_rows(columns, (*path, key), sorted(inner))
+            self._add_dicts(columns, (*path, key), *inner)
 
-    def _add_values(self, columns: Columns, path: KeyPath, slots: Indices, values: Sequence[Any]) -> None:
+    def _add_values(self, columns: Columns, path: KeyPath, slots: list[int], values: list[Any]) -> None:
         """`values` have one type."""
         kind = object if path[-1] == _UNBATCHED else type(values[0])
         if issubclass(kind, np.ndarray):
-            forms = [(each.dtype, each.shape) for each in values]
-            for form in dict.fromkeys(forms):
-                rows = [row for row, each in enumerate(forms) if each == form]
-                self._put(
-                    columns, Heading(path, *form, np.ndarray), slots[rows], [values[row] for row in rows]
-                )
+            for form, (at, arrays) in _grouped(_FORM, slots, values).items():
+                self._put(columns, Heading(path, *form, np.ndarray), at, arrays)
         elif (dtype := _number_dtype(kind, values)) is not None:
             self._put(columns, Heading(path, dtype, (), kind), slots, values)
         else:
             objects = copy.deepcopy(values) if self._copies else values
             self._put(columns, Heading(path, _OBJECT, (), object), slots, np.fromiter(objects, object))
 
-    def _put(self, columns: Columns, heading: Heading, slots: Indices, values: Any) -> None:
-        column = columns.get(heading) or columns.setdefault(heading, blank_column(heading, self._width))
-        column[0][slots] = values
-        column[1][slots] = True
+    def _put(self, columns: Columns, heading: Heading, slots: list[int], values: Any) -> None:
+        whole, mask = columns.get(heading) or columns.setdefault(heading, blank_column(heading, self._width))
+        at = ... if len(slots) == self._width else np.array(slots)
+        whole[at], mask[at] = values, True
 
 
-_new = tuple.__new__  # a third of the time of `Heading(...)`
+def _grouped(
+    trait: Callable[[Any], Any], slots: list[int], values: list[Any]
+) -> dict[Any, tuple[list[int], list[Any]]]:
+    """The slots and values that have each trait, which is nearly always one."""
+    traits = list(map(trait, values))
+    if traits.count(traits[0]) == len(traits):
+        return {traits[0]: (slots, values)}
+    groups: dict[Any, tuple[list[int], list[Any]]] = {each: ([], []) for each in dict.fromkeys(traits)}
+    for each, slot, value in zip(traits, slots, values, strict=True):
+        groups[each][0].append(slot)
+        groups[each][1].append(value)
+    return groups
+
+
+def _by_slot(slots: list[int], values: list[Any]) -> tuple[list[int], list[Any]]:
+    of_slot, ascending = dict(zip(slots, values, strict=True)), sorted(slots)
+    return ascending, list(map(of_slot.get, ascending))
 
 
 def _number_dtype(kind: type, values: Sequence[Any]) -> np.dtype[Any] | None:

@@ -58,6 +58,8 @@ class SharePlayer:
         shown = self.machine.rules or simulator
         self.observation_space, self.action_space = shown.observation_space, shown.action_space
         self._all = self.machine.all
+        self._opens_next_step = plan.mode is AutoresetMode.NEXT_STEP
+        self._opens_at_once = plan.mode is AutoresetMode.SAME_STEP
         self._table = Tabulator(len(rows), copies=plan.for_sb3)
         self._totals = _Totals(self.machine) if plan.for_sb3 else None
 
@@ -84,9 +86,9 @@ class SharePlayer:
 
     def step(self, actions: Any) -> Played:
         """If one slot's env raises, the others still step and are recorded; then the exception is raised."""
-        machine, mode = self.machine, self._plan.mode
+        machine = self.machine
         moving, opening = self._all, None
-        if mode is AutoresetMode.NEXT_STEP and not machine.all_running:
+        if self._opens_next_step and 0 in machine.running.tobytes():  # several times quicker than `all`
             moving, opening = machine.running.nonzero()[0], (~machine.running).nonzero()[0]
             actions = take_actions(self.action_space, actions, moving, len(self._all))
         step = machine.step(moving, actions)
@@ -97,7 +99,7 @@ class SharePlayer:
             self._totals.returns += step.rewards
         if opening is not None:
             self._table.add(columns, LATEST, (step.moved, step.infos), self._reopen(opening))
-        elif step.outcomes and mode is AutoresetMode.SAME_STEP:
+        elif step.outcomes and self._opens_at_once:
             last_observations = self._reopen_at_once(step, columns)
         elif step.infos:
             self._table.add(columns, LATEST, (step.moved, step.infos))
