@@ -35,8 +35,9 @@ def make(
     """`gym.make` with a `RaesWrapper` on top. `env` is a Gymnasium id or a scenario file."""
     source = EnvSource.of(env, env_kwargs)
     scenario: Any = None if source.scenario_text is None else env
+    chosen = {key: env_kwargs[key] for key in ("agent", "variables") if scenario and key in env_kwargs}
     return RaesWrapper(
-        source.env(), record, scenario, keep=keep, info_keys=info_keys, tags=tags, governed=governed
+        source.env(), record, scenario, keep=keep, info_keys=info_keys, tags=tags, governed=governed, **chosen
     )
 
 

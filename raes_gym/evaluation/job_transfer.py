@@ -8,12 +8,11 @@ import cloudpickle
 import gymnasium as gym
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
-from raes_gym.core.workers import import_path
 from raes_gym.envs.registrations import by_value, registrations
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 
-__all__ = ["import_path", "pack", "registrations", "unpack", "work_remotely"]
+__all__ = ["pack", "registrations", "unpack", "work_remotely"]
 
 
 def pack(job: Job) -> bytes:

@@ -7,12 +7,15 @@ import signal
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
@@ -264,6 +267,13 @@ def test_no_worker_outlives_a_script_that_has_no_main_guard(ending, sealed):
     assert len(list(Path("run").glob("writers/*/seal.json"))) == sealed
 
 
+def test_by_default_an_env_that_workers_cannot_make_alike_stays_here(monkeypatch):
+    monkeypatch.setattr(layout, "usable_cores", lambda: 2)
+    monkeypatch.setitem(sys.modules, "only_here", types.SimpleNamespace(Env=CartPoleEnv))
+    envs = raes_gym.make_vec(EnvSpec("OnlyHere-v0", "only_here:Env"), 32)
+    assert (envs.workers, envs.reset()[0].shape) == (1, (32, 4))
+
+
 def test_an_env_that_a_worker_would_make_otherwise_is_refused():
     limits = iter(range(5, 99))
     with pytest.raises(RaesGymError, match=r"other arguments.*workers=1"):
@@ -271,6 +281,16 @@ def test_an_env_that_a_worker_would_make_otherwise_is_refused():
     lock = threading.Lock()
     with pytest.raises(RaesGymError, match=r"lock.*workers=1"):
         raes_gym.make_vec(lambda: lock and Puppet(), 2, workers=2)
+
+
+class Noisy(Puppet):
+    def step(self, action):
+        return 0, np.random.rand(), False, False, {}
+
+
+class Homebound(Puppet):
+    def step(self, action):
+        return 0, 0.0, False, False, {"lock": threading.Lock()}
 
 
 @pytest.mark.parametrize(
@@ -285,6 +305,10 @@ def test_an_env_that_a_worker_would_make_otherwise_is_refused():
         ("Hopper-v5", 64, {"kwargs": {"render_mode": "human"}}, (1, 8, True)),
         ("Hopper-v5", 64, {"kwargs": {"shared": object()}}, (1, 8, True)),
         (Puppet, 64, {}, (1, 8, True)),
+        ("CartPole-v1", 1024, {}, (8, 1, True)),
+        (EnvSpec("Noisy-v0", Noisy, disable_env_checker=True), 64, {}, (1, 8, True)),
+        (EnvSpec("Homebound-v0", Homebound, disable_env_checker=True), 64, {}, (1, 8, True)),
+        (EnvSpec("Closure-v0", lambda: gym.make("CartPole-v1")), 64, {}, (1, 8, True)),
     ],
 )
 def test_the_default_is_a_plain_rule(monkeypatch, env, slots, options, expected):

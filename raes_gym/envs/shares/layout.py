@@ -1,14 +1,19 @@
 """How many processes and threads play a vector env. It changes no number, and no clock has a say."""
 
+import contextlib
 import itertools
 import os
+from enum import Enum
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.checks import whole_number
 from raes_gym.core.workers import usable_cores
+from raes_gym.envs.global_generators import OwnGlobals, global_states
+from raes_gym.envs.mujoco.catalog import batched_task
 from raes_gym.envs.shares.player import VectorPlan
 from raes_gym.envs.source import MAX_SLOTS, EnvSource
 
@@ -29,7 +34,7 @@ def layout_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Lay
     cores = usable if threads is None else whole_number("threads", threads, 1, MAX_SLOTS)
     if workers is not None:
         count = min(whole_number("workers", workers, 1, MOST_WORKERS), slots)
-    elif slots >= FEWEST_SLOTS and _is_the_same_anywhere(plan.source):
+    elif slots >= FEWEST_SLOTS and min(cores, usable) > 1 and _is_the_same_anywhere(plan.source):
         count = min(cores, usable, slots // FEWEST_SLOTS_EACH)
     else:
         count = 1
@@ -44,14 +49,31 @@ def _is_the_same_anywhere(source: EnvSource) -> bool:
     if not isinstance(spec, EnvSpec) or source.wrappers:
         return False
     arguments = {**spec.kwargs, **source.kwargs}
-    entry_point = spec.entry_point
-    module = (
-        entry_point.partition(":")[0]
-        if isinstance(entry_point, str)
-        else getattr(entry_point, "__module__", "")
+    entry = spec.entry_point
+    name = (
+        entry
+        if isinstance(entry, str)
+        else f"{getattr(entry, '__module__', '')}:{getattr(entry, '__qualname__', '<')}"
     )
-    is_local = module == "__main__" or "<" in getattr(entry_point, "__qualname__", "")
-    return not is_local and arguments.get("render_mode") != "human" and _is_plain(source.kwargs)
+    if name.startswith("__main__:") or "<" in name:  # a lambda, or something defined within a function
+        return False
+    if arguments.get("render_mode") == "human" or not _is_plain(source.kwargs):
+        return False
+    try:
+        return batched_task(spec) is not None or _keeps_to_itself(source)
+    except Exception:  # in one process, the caller meets it where it belongs
+        return False
+
+
+def _keeps_to_itself(source: EnvSource) -> bool:
+    """Tries a spare env. Slots that draw from a global generator share one stream, which cannot be split."""
+    with OwnGlobals():
+        before = global_states()
+        with contextlib.closing(source.env()) as spare:
+            spare.action_space.seed(0)
+            infos = spare.reset(seed=0)[1], spare.step(spare.action_space.sample())[4]
+            cloudpickle.dumps(infos)
+        return all(global_states()[name] == state for name, state in before.items())
 
 
 def _is_plain(value: Any) -> bool:
@@ -59,4 +81,6 @@ def _is_plain(value: Any) -> bool:
         return all(map(_is_plain, value.values()))
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
-    return value is None or isinstance(value, str | int | float | np.generic | np.ndarray | os.PathLike)
+    return value is None or isinstance(
+        value, str | int | float | np.generic | np.ndarray | os.PathLike | Enum
+    )
