@@ -110,7 +110,8 @@ def _argument_differences(
             if key not in stated:  # the value is not kept, so only its presence can be compared
                 yield f"it has the argument {key}, which `kwargs` and `free_kwargs` lack"
         elif wanted.get(key, _ABSENT) != found.get(key, _ABSENT):
-            yield f"its argument {key} is {_shown(found, key)}, not {_shown(wanted, key)}"
+            doubt = "" if recipe.registered or key in found else " (or unknown, without gym.make)"
+            yield f"its argument {key} is {_shown(found, key)}{doubt}, not {_shown(wanted, key)}"
 
 
 def unstorable_arguments(recipe: Recipe) -> list[str]:
