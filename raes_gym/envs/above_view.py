@@ -19,6 +19,7 @@ from raes_gym.core.batches import Space, stack, unstack
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import Env, EnvSource
 from raes_gym.episodes.recipe import step_seconds_of, wrappers_of
+from raes_gym.scenarios.rules import Rules
 from raes_gym.stepping.reset_arguments import seeds_of, slots_to_reset
 
 Wrap: TypeAlias = Callable[[Env], Env]
@@ -47,6 +48,11 @@ class AboveView:
 
     bare: _StandIn
     wrappers: Sequence[Wrap]
+
+    @classmethod
+    def of(cls, rules: Rules, max_steps: int | None, wrappers: Sequence[Wrap]) -> "AboveView":
+        """`max_steps` is the env's own time limit."""
+        return cls(_StandIn(rules.observation_space, rules.action_space, max_steps), wrappers)
 
     def wrapped(self) -> Env:
         env: Env = copy.deepcopy(self.bare)
@@ -100,7 +106,9 @@ def lift_wrappers(source: EnvSource) -> tuple[EnvSource, AboveView | None]:
     beneath, above = list(source.wrappers[:stated]), []
     with dataclasses.replace(source, wrappers=beneath).env() as env:
         rules = scenario.bind(env.observation_space, env.action_space, step_seconds_of(env))
-        bare = _StandIn(rules.observation_space, rules.action_space, env.spec and env.spec.max_episode_steps)
+        bare = _StandIn(
+            rules.observation_space, rules.action_space, getattr(env.spec, "max_episode_steps", None)
+        )
     top: Env = copy.deepcopy(bare)
     for wrapper in source.wrappers[stated:]:
         if (wrapped := _observing(wrapper, top)) is None:

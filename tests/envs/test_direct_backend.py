@@ -243,7 +243,8 @@ def test_maskable_ppo_learns_to_escape_the_lab(lab):
         return sum(episode.success for episode in run.episodes), run
 
     (by_chance, _), (trained, run) = escapes("random"), escapes(lab["train"]())
-    assert by_chance <= 8 and trained >= 18
+    assert by_chance <= 8
+    assert trained >= 18
     task = run.episodes[0].task
     assert {"nodes", "objectives"} < set(task.not_enforced)
     assert "recover-flag-7" in task.backend.scenario
@@ -260,7 +261,7 @@ def test_nasim_as_a_backend_gives_what_nasim_gives(nasim_env):
     import nasim
 
     # Exploit the gateway, scan its subnets, then exploit and escalate on each sensitive host.
-    ours, theirs = [12, 12, 2, 13, 13, 16, 14, 14, 17], [4, 4, 2, 10, 10, 11, 16, 16, 17]
+    ours, theirs = [12, 12, 2, 14, 14, 17, 13, 13, 16], [4, 4, 2, 16, 16, 17, 10, 10, 11]
     with nasim_env() as env:
         env.reset(seed=1)
         assert env.action_masks().nonzero()[0].tolist() == [0, 1, 2, 3, 12, 15]

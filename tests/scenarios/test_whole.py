@@ -97,7 +97,7 @@ def test_a_wrong_choice_is_named(world, agent, variables, message):
 
 
 def test_a_refusal_lists_all_that_stands_in_the_way(world):
-    world["observation_boundaries"]["view"]["view_transitions"] = [TRANSITION]
+    world["observation_boundaries"]["view"]["view_transitions"] = [TRANSITION | {"information_ref": "pole"}]
     world["observation_boundaries"]["view"]["view_rules"][0]["disposition"] = "deceptive"
     world["agents"]["cart"]["operating_scope"] = ["nodes.box"]
     world["agents"]["rival"]["allowed_subnets"] = ["lan"]  # it bounds another
