@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 
 from raes_gym.core.batches import transposed
 from raes_gym.core.codec import Rows
-from raes_gym.core.endings import Ending
-from raes_gym.core.leaves import ACTION_DTYPES, TEXT_FIELD, Texts, text_key
+from raes_gym.core.leaves import TEXT_FIELD, Texts, text_key
 from raes_gym.episodes.entry import Entry, Note
 from raes_gym.runs.arrow_columns import column_of_array, column_of_values
-from raes_gym.runs.images import MOST_RATIO, ImagePacker, is_image, line_bytes, unpack_image
+from raes_gym.runs.images import ImagePacker, is_image, line_bytes, unpack_image
 
 _DIFFERENCED = "#differenced"  # ends the name of the column that follows one of images
 _TYPES: dict[Any, Any] = {
@@ -144,22 +143,6 @@ def pack_columns(columns: dict[str, Any], row: np.dtype[Any], start: int, stop: 
             flags = column[start * size : stop * size].to_numpy(zero_copy_only=False)
             packed[name] = flags.reshape(packed[name].shape)
     return Rows(packed, texts)
-
-
-def check_batch(batch: pa.RecordBatch) -> None:
-    """Raise ValueError for a batch of the right schema that no writer would have made."""
-    batch.validate(full=True)
-    for field, column in zip(batch.schema, batch.columns, strict=True):
-        if not field.nullable and (column.null_count or getattr(column, "values", column).null_count):
-            raise ValueError(f"column {field.name} has gaps")
-        if field.name == "ending" and not set(column.unique().to_pylist()) <= set(Ending):
-            raise ValueError("an episode has an unknown ending")
-        if isinstance(column, pa.LargeBinaryArray) and len(column):
-            lengths = np.diff(np.frombuffer(column.buffers()[1], np.int64, len(column) + 1))
-            if int(lengths.min()) * MOST_RATIO < int(field.metadata[b"bytes"]):
-                raise ValueError(f"an image would unpack to more than {MOST_RATIO:,} times its size")
-        if field.name.endswith("#dtype") and column.to_numpy().max(initial=0) >= len(ACTION_DTYPES):
-            raise ValueError("an action has an unknown dtype")
 
 
 def _stored_fields(row: np.dtype[Any]) -> list[str]:

@@ -90,7 +90,10 @@ class Part:
         batches = self.episode_batches()
         if self.shard is None:
             return batches
-        table = pa.Table.from_batches(batches, EPISODE_SCHEMA).combine_chunks()
+        read = list(batches)
+        if sum(map(len, read)) <= 1:
+            return iter(read)
+        table = pa.Table.from_batches(read, EPISODE_SCHEMA).combine_chunks()
         trials = table["trial"].to_numpy()
         ordered = table if (trials[1:] > trials[:-1]).all() else table.take(trials.argsort())
         return iter(list(ordered.to_batches()))

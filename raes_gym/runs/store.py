@@ -66,8 +66,10 @@ class LocalStore:
         unreadable: list[OSError] = []
         for directory, subdirectories, names in os.walk(self.root, onerror=unreadable.append):
             subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
-            inside = Path(directory).relative_to(self.root)
-            yield from ((inside / name).as_posix() for name in names if not name.startswith("."))
+            inside = f"{directory}/"[len(os.fspath(self.root)) :].lstrip(
+                "/"
+            )  # pathlib is slower than the walk
+            yield from (inside + name for name in names if not name.startswith("."))
         for error in unreadable:
             key = Path(error.filename).relative_to(self.root).as_posix()
             if isinstance(error, NotADirectoryError):

@@ -15,7 +15,8 @@ import pyarrow as pa
 
 from raes_gym.core.codec import Rows
 from raes_gym.core.errors import DamagedRun
-from raes_gym.runs.arrow_batches import check_batch, columns_of, pack_columns
+from raes_gym.runs.arrow_batches import EPISODE_SCHEMA, columns_of, pack_columns
+from raes_gym.runs.batch_checks import BatchCheck, batch_check
 from raes_gym.runs.framing import Span, message_spans
 from raes_gym.runs.local_files import accessing
 
@@ -34,6 +35,8 @@ class Stream:
     @cached_property
     def rows_per_piece(self) -> int | None:
         """None unless it holds images, whose size in the file says little about that in memory."""
+        if self.schema is EPISODE_SCHEMA:
+            return None
         sizes = [int(each.metadata[b"bytes"]) for each in self.schema if each.type == pa.large_binary()]
         return _PIECE_BYTES // sum(sizes) + 1 if sizes else None
 
@@ -71,8 +74,12 @@ class Stream:
 
     def _batch(self, message: pa.Message) -> pa.RecordBatch:
         batch = pa.ipc.read_record_batch(message, self.schema)
-        check_batch(batch)
+        self._check(batch)
         return batch
+
+    @cached_property
+    def _check(self) -> BatchCheck:
+        return batch_check(self.schema)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
