@@ -3,10 +3,11 @@
 After the first three, every episode that a job saw end is stored, and the run verifies as it is. After
 SIGKILL it verifies once it is sealed; an evaluation, once its command has been repeated.
 
-    python benchmarks/stress.py [JOBS [SEED]]
+    python benchmarks/stress.py [JOBS [SEED [KIND ...]]]
 """
 
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -14,6 +15,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from pathlib import Path
@@ -46,7 +48,6 @@ RECORDINGS = {
     "vector env on 2 workers": lambda: raes_gym.make_vec("CartPole-v1", 4, record="run", workers=2),
     "AsyncVectorEnv": lambda: gym.vector.AsyncVectorEnv([cart_pole] * 2, context="fork"),
 }
-EVALUATIONS = {"evaluation": 1, "evaluation on 2 workers": 2}
 
 
 def record(kind, seconds):
@@ -81,13 +82,39 @@ def evaluate(workers, **options):
     )
 
 
+def participate(server):
+    with (
+        contextlib.suppress(raes_gym.RaesGymError),  # once the server has stopped
+        raes_gym.connect(server.url, token=server.token) as env,
+        Path("ended").open("ab", buffering=0) as ended,
+    ):
+        while env.episodes_left:
+            env.reset()
+            while not any(env.step(slow_policy(None))[2:4]):
+                pass
+            ended.write(bytes(1))
+
+
+def serve(**options):
+    with raes_gym.serve("CartPole-v1", TRIALS, "run", seed=0, resume=True, **options) as server:
+        threading.Thread(target=participate, args=[server], daemon=True).start()
+        return server.wait()
+
+
+EVALUATIONS = {
+    "evaluation": functools.partial(evaluate, 1),
+    "evaluation on 2 workers": functools.partial(evaluate, 2),
+    "served evaluation": serve,
+}
+
+
 def run_and_end(kind, way, chance):
     """Returns once every process of the job has gone."""
     moment = chance.uniform(0, LONGEST_SECONDS)
     command = [sys.executable, __file__, "job", kind, str(moment if way == "exit" else PATIENCE_SECONDS)]
     job = subprocess.Popen(command, start_new_session=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     try:
-        ready = Path("ended" if kind in RECORDINGS else "run/run.json")
+        ready = Path("run/run.json" if kind.startswith("evaluation") else "ended")
         while job.poll() is None and not ready.exists():
             time.sleep(0.01)
         if way != "exit":
@@ -130,16 +157,19 @@ def check_recording(way):
     return len(run.episodes)
 
 
-def check_evaluation(way):
-    run = evaluate(1, retry_unknown=way == "SIGKILL")
+def check_evaluation(kind, way):
+    if way != "SIGKILL" and Path("ended").exists():
+        seen, stored = Path("ended").stat().st_size, len(raes_gym.open_run("run").episodes)
+        assert stored >= seen, f"{seen} episodes ended, and {stored} are stored"
+    run = EVALUATIONS[kind](retry_unknown=way == "SIGKILL")
     verification = run.verify(replay=True)
     assert verification.ok, verification
     assert len(run.episodes) == TRIALS
     return TRIALS
 
 
-def main(jobs=200, seed=0):
-    kinds, chance = [*RECORDINGS, *EVALUATIONS], random.Random(seed)
+def main(jobs=200, seed=0, *kinds):
+    jobs, kinds, chance = int(jobs), kinds or [*RECORDINGS, *EVALUATIONS], random.Random(int(seed))
     # Each kind in turn, and another way to end it in each round.
     plan = (
         (kind, WAYS[(turn + k) % len(WAYS)]) for turn in itertools.count() for k, kind in enumerate(kinds)
@@ -150,7 +180,7 @@ def main(jobs=200, seed=0):
             tried[kind, way] += 1
             try:
                 run_and_end(kind, way, chance)
-                episodes += check_recording(way) if kind in RECORDINGS else check_evaluation(way)
+                episodes += check_recording(way) if kind in RECORDINGS else check_evaluation(kind, way)
                 held[kind, way] += 1
             except (AssertionError, raes_gym.RaesGymError) as error:
                 print(f"Job {number}, {kind}, ended by {way}: {error}", flush=True)
@@ -165,9 +195,9 @@ if __name__ == "__main__":
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if sys.argv[1:2] != ["job"]:
-        sys.exit(not main(*map(int, sys.argv[1:])))
+        sys.exit(not main(*sys.argv[1:]))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
     if sys.argv[2] in RECORDINGS:
         record(sys.argv[2], float(sys.argv[3]))
     else:
-        evaluate(EVALUATIONS[sys.argv[2]])
+        EVALUATIONS[sys.argv[2]]()
