@@ -73,7 +73,7 @@ class Board:
         self.takes_actions = action_shape is not None
         self._numbers: dict[Heading, int] = {}
         self._columns: list[tuple[Heading, Column, Column]] = []  # whole, and this share's rows
-        self._written: bytes | None = None  # the numbers of this share's latest columns
+        self._written: bytearray | None = None  # the numbers of this share's latest columns
 
     def lacks(self, headings: Iterable[Heading]) -> list[Heading]:
         """Those that it has no column for, and has room for."""
@@ -153,7 +153,7 @@ class Board:
             for number in {*(self._written or b"")}.difference(numbers):
                 values, mask = self._columns[number][2]
                 values[...], mask[...] = 0, False
-            self._written, start = bytes(numbers), self._own * _MOST_COLUMNS
+            self._written, start = numbers, self._own * _MOST_COLUMNS
             self._memory[start : start + _MOST_COLUMNS] = numbers.ljust(_MOST_COLUMNS, _NO_COLUMN)
         return others
 

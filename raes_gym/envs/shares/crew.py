@@ -129,7 +129,7 @@ class Crew:
                 worker.post(orders)
             return
         try:  # all are pickled before any is sent
-            messages = [order and call_message(*order) for order in orders[1:]]
+            messages = [call_message(*order) if order else None for order in orders[1:]]
         except Exception as error:
             raise InputError(
                 f"An argument cannot be sent to the env's workers: {describe(error)}. Give workers=1."

@@ -108,7 +108,6 @@ class ShareGroup:
         """End what runs as interrupted, seal what was recorded, and end the workers."""
         self._begun = False
         (self.crew or self.machine).close()
-        self._running[:] = False
 
     def _call_one(self, name: str, slot: int, /, *args: Any, **kwargs: Any) -> Any:
         return self.ask("call", [slot], name, args, kwargs)[0]

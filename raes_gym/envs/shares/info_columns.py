@@ -104,8 +104,8 @@ class Tabulator:
         """`values` have one type."""
         kind = object if path[-1] == _UNBATCHED else type(values[0])
         if issubclass(kind, np.ndarray):
-            for form, (at, arrays) in _grouped(_FORM, slots, values).items():
-                self._put(columns, Heading(path, *form, np.ndarray), at, arrays)
+            for (own_dtype, shape), (at, arrays) in _grouped(_FORM, slots, values).items():
+                self._put(columns, Heading(path, own_dtype, shape, np.ndarray), at, arrays)
         elif (dtype := _number_dtype(kind, values)) is not None:
             self._put(columns, Heading(path, dtype, (), kind), slots, values)
         else:

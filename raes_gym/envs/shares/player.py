@@ -179,7 +179,8 @@ class _Totals:
         # A Monitor knows better, as when a wrapper above it alters rewards or splits a game into lives.
         # There is none unless its module is loaded, which a worker is spared along with PyTorch.
         module = sys.modules.get("stable_baselines3.common.monitor")
-        found = {slot: _wrappers_of(machine, slot, module.Monitor) for slot in machine.all} if module else {}
+        slots = machine.all.tolist()
+        found = {slot: _wrappers_of(machine, slot, module.Monitor) for slot in slots} if module else {}
         self._monitors = {slot: monitors[0] for slot, monitors in found.items() if monitors}
         if self._monitors and machine.visible_info_keys is not None:
             machine.visible_info_keys += ("episode",)
