@@ -29,7 +29,7 @@ def deadline():
     ]:
         steps = {}
 
-        def job(count, limit, policy=policy, steps=steps):
+        def job(count, limit, policy=policy, steps=steps, episodes=episodes):
             run = raes_gym.evaluate(
                 "Hopper-v5", policy, count, shard_size=episodes, workers=1, deadline=limit
             )
@@ -61,7 +61,7 @@ def checking():
         run = raes_gym.evaluate(env, policy, episodes, workers=1)
 
         def check(run=run, policy=policy):
-            assert policy_claim(raes_gym.open_run(run.path), policy).status == "passed"
+            assert policy_claim(raes_gym.Run(run.store), policy).status == "passed"
 
         def play(arguments=(env, policy, episodes)):
             raes_gym.evaluate(*arguments, workers=1)

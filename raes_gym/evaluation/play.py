@@ -19,7 +19,7 @@ from raes_gym.core.errors import ActionRefused
 from raes_gym.envs.above_view import WrappedRows
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.evaluation.chunks import steps_of_batch, steps_of_chunk
-from raes_gym.evaluation.mask_notes import MaskNotes
+from raes_gym.evaluation.input_notes import ABOVE_VIEW, MaskNotes, text_of_wrappers
 from raes_gym.evaluation.policies.participant import (
     MASKS,
     POLICY_FAILURES,
@@ -75,6 +75,7 @@ class _Rows:
         self._space = slots.task.codecs[ACTIONS].space
         self._unreset = set(range(self._width))
         self._wrapped = WrappedRows(policy.above, len(slots.all)) if policy.above else None
+        self._notes_wrappers = policy.above is not None
         self._move = self._step_and_wrap if self._wrapped else self._step
         self._is_lost = False
         self._policy = policy
@@ -90,6 +91,9 @@ class _Rows:
             self._mask_notes.forget(trials)
         if not (trials := {slot: trial for slot, trial in trials.items() if self._slots.running[slot]}):
             return
+        if self._notes_wrappers and self._policy.above:  # once, as all episodes here have the same
+            self._slots.episodes.note(next(iter(trials)), ABOVE_VIEW, text_of_wrappers(self._policy.above))
+            self._notes_wrappers = False
         if self._is_lost:
             self._policy.seed(next(iter(trials.values())).policy_seed)
             self._is_lost = False

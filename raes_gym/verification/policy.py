@@ -11,12 +11,13 @@ import numpy as np
 from raes_gym.core.batches import ARRAY_SPACES, dig, leaves, stack
 from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending, Outcome
-from raes_gym.core.errors import InputError
+from raes_gym.core.errors import InputError, NotReplayable
 from raes_gym.core.progress import progress
-from raes_gym.core.space_json import value_from_json
+from raes_gym.core.space_json import reading, value_from_json
 from raes_gym.core.wording import counted
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.task import ACTIONS, Task
+from raes_gym.episodes.task import ACTIONS
+from raes_gym.evaluation.input_notes import ABOVE_VIEW, wrappers_of_text
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.apart import WARM_UP_DEADLINES, WARM_UP_SECONDS
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
@@ -43,7 +44,10 @@ def policy_claim(run: StoredRun, policy: Any, tolerance: float | None = None) ->
         return Claim(Status.NOT_CHECKED, f"the run has keep={min(lacking)!r}, so it holds no observations")
     check = _Check(run, policy, tolerance or 0)
     with progress("Checking the policy", len(run.episodes)) as advance:
-        claim = claim_of(check.problems(advance), check.reason)
+        try:
+            claim = claim_of(check.problems(advance), check.reason)
+        except NotReplayable:
+            return Claim(Status.NOT_CHECKED, "it played beneath wrappers that are not Gymnasium's own")
     if claim.status is Status.PASSED and check.doubts:
         return Claim(Status.NOT_CHECKED, check.doubts[0])
     if claim.status is Status.PASSED and not check.done["step"]:
@@ -83,7 +87,7 @@ class _Check:
         return text
 
     def _problems_in(self, part: Part, episodes: list[Episode]) -> Iterator[str]:
-        policy, request = self._policy_of(part.header.task), self._run.request
+        policy, request = self._policy_of(episodes), self._run.request
         trials = [each.entry.trial for each in episodes]
         seeds = [0 if request is None or each is None else request.trial(each).policy_seed for each in trials]
         slots = min(policy.width, len(episodes))
@@ -127,14 +131,20 @@ class _Check:
                 return "A fault in its shard may have changed the policy's state."
         return None
 
-    def _policy_of(self, task: Task) -> LoadedPolicy:
+    def _policy_of(self, episodes: Sequence[Episode]) -> LoadedPolicy:
+        task = episodes[0].task
         if task.checksum not in self._policies:
             given = self._given.get(task.name) if isinstance(self._given, Mapping) else self._given
             if given is None:
                 raise InputError(f"There is no policy for {task.name}. Give one for each task of the run.")
             if id(given) not in self._loaded:
                 self._loaded[id(given)] = load_policy(given)
-            self._policies[task.checksum] = policy_for(self._loaded[id(given)], task, None)
+            noted = next((note.text for each in episodes for note in each.notes(ABOVE_VIEW)), None)
+            with reading("The note of the wrappers above the view"):
+                above = wrappers_of_text(noted, task) if noted else None
+            if above:
+                above.wrapped()
+            self._policies[task.checksum] = policy_for(self._loaded[id(given)], task, None, above)
         return self._policies[task.checksum]
 
     def _differences(

@@ -14,7 +14,7 @@ from raes_gym.core.space_json import space_from_json
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recorder import Log
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
-from raes_gym.evaluation.mask_notes import ACTION_MASKS, mask_of
+from raes_gym.evaluation.input_notes import ACTION_MASKS, mask_of
 from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.stepping.single_slot import SingleSlot

@@ -89,7 +89,7 @@ def test_the_server_gets_what_is_shown_and_nothing_else(start):
     assert {name: each.tobytes() for name, each in first["images"].items()} == {
         name: each.tobytes() for name, each in images.items()
     }
-    assert "cube_pos" in set(episode.observations) - set(shown)
+    assert "goal_pos" in set(episode.observations) - set(shown)
     due = list(shown.values())
     assert first["state"].tolist() == np.hstack(due).astype(np.float32).tolist()
 

@@ -176,3 +176,24 @@ def test_a_suite_takes_a_policy_for_each_task():
     run = evaluate(list(policies), policies, 2)
     assert verdict(run, policies)[0] == "passed"
     assert verdict(run, {**policies, "CartPole-v1": "random"})[0] == "failed"
+
+
+def test_wrappers_above_the_view_are_built_again_if_they_are_gymnasiums():
+    def policy(frames):
+        return np.clip(frames[0, :2] - frames[2, 2:4], -0.1, 0.1)
+
+    def stacked(env):
+        return gym.wrappers.FrameStackObservation(env, 3)
+
+    run = evaluate("example:reacher", policy, 2, wrappers=[stacked])
+    assert run.verify(policy=policy).policy.reason == "it chooses the 80 actions of 2 episodes, bit for bit"
+    assert verdict(run, lambda frames: policy(frames[::-1]))[0] == "failed"
+
+    class Halved(gym.ObservationWrapper):
+        def observation(self, observation):
+            return observation / 2
+
+    assert (
+        verdict(evaluate("example:reacher", policy, 1, wrappers=[Halved, stacked]), policy)[0]
+        == "not checked"
+    )

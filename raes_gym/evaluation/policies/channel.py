@@ -18,6 +18,7 @@ import numpy as np
 from raes_gym.core.batches import as_array
 
 _POLL_SECONDS = 0.001
+_SLEEPS_WHEN_CROWDED = 50
 _LONGEST_WAIT = 3600.0  # of one system call
 _FIRST_READ = 2**16
 _LENGTH = struct.Struct("<Q")
@@ -34,7 +35,7 @@ class Channel:
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(end, select.POLLIN)
         self._writable.register(end, select.POLLOUT)
-        self._polls = True
+        self._sleeps = 0  # how many of the next waits are not worth polling for
 
     def send(self, message: bytes, until: float) -> None:
         """`until` is on `perf_counter`. Raises `TimeoutError` after it, or another `OSError`."""
@@ -44,13 +45,10 @@ class Channel:
             _wait(self._writable, until)
 
     def receive(self, until: float) -> memoryview:
-        is_ready, soon = self._readable.poll, perf_counter() + _POLL_SECONDS
-        while not is_ready(0):
-            if not self._polls or perf_counter() > soon:
-                _wait(self._readable, until)
-                self._polls = perf_counter() < soon
-                break
-            os.sched_yield()
+        soon = perf_counter() + _POLL_SECONDS
+        if self._sleeps or not self._polled(soon):
+            _wait(self._readable, until)
+            self._sleeps = max(self._sleeps - 1, perf_counter() > soon)
         data = self._read(_FIRST_READ)
         if len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
             data = self._rest(data, until)
@@ -58,6 +56,18 @@ class Channel:
 
     def close(self) -> None:
         self._end.close()
+
+    def _polled(self, until: float) -> bool:
+        """Whether a message has come."""
+        now = perf_counter()
+        while not self._readable.poll(0):
+            if now > until:
+                return False
+            os.sched_yield()
+            before, now = now, perf_counter()
+            if now - before > _POLL_SECONDS:  # others want this core, and keep it for long once they have it
+                self._sleeps = _SLEEPS_WHEN_CROWDED
+        return True
 
     def _rest(self, start: bytes, until: float) -> Any:
         data = bytearray(start)

@@ -1,18 +1,25 @@
-"""The masks that an env itself gave a policy. No observation holds them, so a run notes each change."""
+"""What a policy was given that no stored observation holds: an env's masks, and wrappers above the view."""
 
+import json
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import Indices
+from raes_gym.envs.above_view import AboveView
+from raes_gym.envs.rebuild import rewrap
+from raes_gym.episodes.recipe import Layer, layers_of
+from raes_gym.episodes.task import Task
 from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.single_slot import SingleSlot
 
-ACTION_MASKS = "action_masks"  # the kind of the notes
+ACTION_MASKS, ABOVE_VIEW = "action_masks", "above_view"  # kinds of notes
 
 
 class MaskNotes:
+    """Notes each change."""
+
     def __init__(self, slots: EpisodeSlots) -> None:
         self._slots = slots
         self._last: dict[int, bytes] = {}
@@ -30,6 +37,18 @@ class MaskNotes:
                 self._slots.episodes.note(
                     slot, ACTION_MASKS, f"{mask.size}:{np.packbits(mask).tobytes().hex()}"
                 )
+
+
+def text_of_wrappers(above: AboveView) -> str:
+    layers = [layer.model_dump(mode="json") for layer in layers_of(above.wrapped())]
+    return json.dumps({"layers": layers, "max_steps": above.bare.spec and above.bare.spec.max_episode_steps})
+
+
+def wrappers_of_text(text: str, task: Task) -> AboveView:
+    """Using it raises `NotReplayable`, unless all are Gymnasium's own."""
+    noted = json.loads(text)
+    layers = [Layer.model_validate(each) for each in noted["layers"]]
+    return AboveView.of(task.rules, noted["max_steps"], [lambda env: rewrap(env, layers)])
 
 
 def mask_of(text: str) -> NDArray[np.bool_]:
