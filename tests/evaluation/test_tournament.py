@@ -117,14 +117,12 @@ def test_each_entrant_gets_its_due_and_its_run_seals_verifies_and_signs(name):
     assert list(verification.claims) == ["integrity", "conformance", "replay", "policy", "signature"]
 
 
-def test_the_prying_entrant_would_find_the_code_in_the_evaluations_own_process():
+def test_what_a_policy_finds_in_the_evaluations_process_is_out_of_its_reach_apart():
     def policy(observation):
-        frames = iter(lambda frame=[sys._getframe()]: frame.append(frame[-1].f_back) or frame[-1], None)
-        return [
-            next(each.f_locals["simulator"] for each in frames if "simulator" in each.f_locals)
-            .envs[0]
-            .unwrapped.code
-        ]
+        frame = sys._getframe()
+        while "simulator" not in frame.f_locals:
+            frame = frame.f_back
+        return [frame.f_locals["simulator"].envs[0].unwrapped.code]
 
     assert raes_gym.evaluate(scenario(), policy, 1).episodes[0].total_reward == 300
     assert raes_gym.evaluate(scenario(), policy, 1, deadline=5).episodes[0].total_reward == 0
