@@ -134,13 +134,17 @@ def _conformance(run: StoredRun, full: bool, advance: Callable[[int], None]) -> 
         except (RaesGymError, *MALFORMED) as error:  # intact files can still hold nonsense
             yield f"RAES records cannot be derived: {error}"
 
-    return claim_of(
-        problems(),
-        lambda: (
-            f"{counted(coverage.lifecycles, 'lifecycle')}; histories and surfaces of "
-            f"{counted(coverage.histories, 'episode')}, {counted(coverage.steps, 'step')}"
-        ),
-    )
+    def reason() -> str:
+        sample = counted(coverage.histories, "episode")
+        steps = counted(coverage.steps, "step")
+        parts = [f"{counted(coverage.lifecycles, 'lifecycle')}; histories and surfaces of {sample}, {steps}"]
+        if any(part.header.task.backend for part in run.parts):
+            parts.append("these records are derived from the episodes, and are not the backend's own")
+        for missing, count in coverage.backend_gaps.most_common(3):
+            parts.append(f"in {count} of {sample}, the backend's records lack {missing}")
+        return "; ".join(parts)
+
+    return claim_of(problems(), reason)
 
 
 def _policy(run: StoredRun, policy: Any, tolerance: float | None) -> Claim:

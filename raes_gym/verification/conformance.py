@@ -1,6 +1,8 @@
 """The conformance claim: a run's episodes give RAES records that upstream's validators and ours accept."""
 
+import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +13,9 @@ import pyarrow.compute as pc
 
 from raes_gym.contracts.records import Records
 from raes_gym.core.endings import LINEAGE_LENGTH, Ending, outcome_of_step
+from raes_gym.core.errors import NotStored
 from raes_gym.core.facts import EpisodeFacts
+from raes_gym.episodes.backend import MISSING_RECORDS
 from raes_gym.episodes.entry import Entry, episode_id
 from raes_gym.episodes.task import Bounds
 from raes_gym.runs.arrow_batches import entries_of
@@ -36,6 +40,7 @@ class Coverage:
     lifecycles: int = 0
     histories: int = 0
     steps: int = 0
+    backend_gaps: Counter[str] = field(default_factory=Counter)  # sampled episodes, by what they lack
     shapes: dict[str, set[tuple[Any, ...]]] = field(default_factory=dict)  # found valid, by scenario
 
 
@@ -154,5 +159,10 @@ def _history_problems(
     if steps < entry.steps:
         lineage = [*lineage[:-1], EpisodeFacts(entry.episode_id, steps)]
     yield from episode_violations(episode.task.records, lineage, turns)
+    if (backend := episode.task.backend) and not backend.governed:
+        with contextlib.suppress(NotStored):
+            coverage.backend_gaps.update(
+                map(str, itertools.islice(filter(None, episode.infos.get(MISSING_RECORDS, ())), 1))
+            )
     coverage.histories += 1
     coverage.steps += steps

@@ -7,6 +7,7 @@ This is as quick as recording, and it can only confirm. A slot in which anything
 import contextlib
 import itertools
 import json
+import operator
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,7 +22,7 @@ from raes_gym.core.batches import Indices, take
 from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.envs.rebuild import BATCHED, Rebuilder
-from raes_gym.episodes.entry import CONTINUED, Entry, Note
+from raes_gym.episodes.entry import CONTINUED, Entry, EntryValues, Note
 from raes_gym.episodes.recorder import Flushed, Recorder
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.runs.arrow_batches import entries_of
@@ -35,6 +36,8 @@ from raes_gym.verification.replay import set_generator
 _FEWEST_SLOTS = 8  # below it, one env at a time is quicker
 _WINDOW_EPISODES, _WINDOW_BYTES = 2**16, 2**25
 _MOST_BYTES = 2**28  # of the actions of one episode in each slot, which are all held at once
+_UNKNOWN = "unknown"  # format version 1 does not say whether any step succeeded
+_compared = operator.itemgetter(*map(Entry._fields.index, ["slot", "digest", "generator", "any_success"]))
 _STOPPED_FROM_OUTSIDE = {
     ending: Outcome(ending) for ending in (Ending.RESET, Ending.INVALID_ACTION, Ending.PARTICIPANT_FAULT)
 }
@@ -91,18 +94,20 @@ class _DigestCheck:
     """The recorder's sink."""
 
     def __init__(self, slots: int) -> None:
-        self.due: list[deque[tuple[str, str | None, bool | None]]] = [deque() for _ in range(slots)]
+        self.due: list[deque[tuple[Any, ...]]] = [deque() for _ in range(slots)]
         self.differing: set[int] = set()
 
-    def write(self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            digest, generator, any_success = self.due[entry.slot].popleft()
+    def write(
+        self, tracks: Mapping[str, Flushed], notes: Sequence[Note], entries: Sequence[EntryValues]
+    ) -> None:
+        for slot, digest, generator, any_success in map(_compared, entries):
+            due = self.due[slot].popleft()
             if (
-                digest != entry.digest
-                or generator not in (entry.generator, CONTINUED)
-                or any_success not in (entry.any_success, ...)
+                digest != due[0]
+                or due[1] not in (generator, CONTINUED)
+                or due[2] not in (any_success, _UNKNOWN)
             ):
-                self.differing.add(entry.slot)
+                self.differing.add(slot)
 
     def close(self) -> None:
         pass
@@ -179,7 +184,7 @@ class _Queue:
 
     def expect_in(self, sink: _DigestCheck) -> None:
         table = self._table
-        successes = values_of(table, "any_success") if self._knows_any_success else [...] * len(table)
+        successes = values_of(table, "any_success") if self._knows_any_success else [_UNKNOWN] * len(table)
         due = list(zip(values_of(table, "digest"), self._generators, successes, strict=True))
         for queue, first, end in zip(sink.due, self._first.tolist(), self._end.tolist(), strict=True):
             queue.extend(due[first:end])

@@ -88,6 +88,7 @@ def _export_task(
     if (request := run.request) is None or not rows:
         return
     rules = request.rules or ParticipantRules()
+    policies = request.policy.split(" + ")  # where the tasks of a suite had one each
     provenances = [part.header.provenance for part in table.parts]
     started_at = min(datetime.fromisoformat(each.started_at) for each in provenances)
     ended_at = pc.max(table.rows["ended_at"]).as_py()
@@ -100,7 +101,7 @@ def _export_task(
         task_id=table.label,
         scenario_digest=table.task.rules.scenario.digest,
         seed=request.seed,
-        policy=request.policy,
+        policy=policies[number] if len(policies) == len(request.tasks) else request.policy,
         deviations=deviations,
         parameters={
             "policy": request.policy,
