@@ -22,8 +22,8 @@ from raes_gym.core.batches import Indices, take
 from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.envs.rebuild import BATCHED, Rebuilder
-from raes_gym.episodes.entry import CONTINUED, Entry, EntryValues, Note
-from raes_gym.episodes.recorder import Flushed, Recorder
+from raes_gym.episodes.entry import CONTINUED, Entry, Note
+from raes_gym.episodes.recorder import EntryValues, Flushed, Recorder
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.runs.arrow_batches import entries_of
 from raes_gym.runs.part import Part

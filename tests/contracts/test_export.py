@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import raes
 from raes_contracts import contracts
+from raes_contracts.canonical import canonical_json_digest
 from raes_contracts.contracts.experiment_run_evidence_validation import ExperimentRunEvidenceInputs
 from raes_contracts.participant_episode_closure import iter_participant_episode_closure_violations
 from raes_contracts.runtime_state import RuntimeSnapshot
@@ -179,3 +180,60 @@ def test_observations_that_cannot_be_restored_are_refused_before_any_episode_is_
     with pytest.raises(raes_gym.RaesGymError, match=cause):
         exported(record(keep))
     assert not list(Path("export").rglob("*.json"))
+
+
+def test_the_policy_that_played_is_named_with_its_digest():
+    root = exported(evaluate(lambda observation: 1, policy_id=f"sb3:{'ab' * 32}"))
+    document = read(root / "experiment/run.json")
+    (played,) = document["participant_implementation_provenance"]["participant_implementations"]
+    assert played["implementation_identity"]["name"] == f"sb3:{'ab' * 32}"
+    assert played["configuration_digest"] == f"sha256:{'ab' * 32}"
+    manifest = read(root / "experiment/manifests/participant-implementation.json")
+    assert played["manifest_digest"] == canonical_json_digest(manifest)
+    assert document["deviations"] == []
+
+
+def test_a_retry_and_a_vouched_resume_are_disclosed():
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(lambda observation: interrupt(), workers=1)
+    root = exported(evaluate(lambda observation: 0, workers=1, resume=True, retry_unknown=True))
+    assert read(root / "experiment/run.json")["deviations"] == read(root / "deviations.json")
+    assert read(root / "deviations.json") == [
+        "These shards were played again after an attempt without a result: 0.",
+        "The run was resumed with a policy or env that was vouched for, and could not be checked.",
+    ]
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def test_a_recovered_writer_is_disclosed():
+    record()
+    Path("run/writers/0000/seal.json").unlink()
+    raes_gym.seal("run")
+    (deviation,) = read(exported(raes_gym.open_run("run")) / "deviations.json")
+    assert "writers/0000" in deviation
+
+
+def test_self_reported_tokens_are_measurements_of_their_step():
+    with raes_gym.RaesWrapper(Scripted(), record="run") as env:
+        env.reset(seed=0)
+        env.step(GO)
+        env.slot.empty_buffer()
+        env.slot.episodes.note(0, "usage", '{"input_tokens": 12, "output_tokens": 3}')
+        env.step(FINISH)
+    root = exported(raes_gym.open_run("run"))
+    history = read(root / "episodes/episode-0/behavior-history.json")
+    results = [event["action_result"] for event in history if event.get("action_result")]
+    measured = [[each["measured"] for each in result.get("resource_measurements", ())] for result in results]
+    assert measured == [[], [12, 3]]
+    assert list(schema_violations("participant-behavior-history-event-stream-v1", history)) == []
+    assert read(root / "episodes.json")[0]["self_reported_tokens"] == {"input_tokens": 12, "output_tokens": 3}
+
+
+def test_a_history_that_is_streamed_is_the_snapshots():
+    run = record()
+    written = (exported(run) / "episodes/episode-1/behavior-history.json").read_bytes()
+    (history,) = run.episodes[1].snapshot().participant_behavior_history.values()
+    assert written == experiment.json_bytes(history)

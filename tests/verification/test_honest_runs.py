@@ -202,15 +202,13 @@ def test_videos_and_restored_episodes_follow_the_earlier_ones_of_a_stateful_env(
 
 
 def test_provenance_names_the_packages_of_the_env_and_the_policy():
-    import pytest as package
-
     class Dressed(Dial):
         __module__ = "__main__"
 
         def render(self):
             return iio
 
-    run = raes_gym.evaluate(Dressed, lambda _: int(package is None), 1, workers=1)
+    run = raes_gym.evaluate(Dressed, lambda _: int(pytest is None), 1, workers=1)
     provenance = run.parts[0].header.provenance
     assert "imageio" in provenance.versions
     assert provenance.policy_versions == {"pytest": pytest.__version__}
