@@ -9,8 +9,8 @@ from raes_gym.core.errors import InputError, NoVideo, RaesGymError, describe, ne
 from raes_gym.core.opengl import NO_OPENGL, opengl_backend
 from raes_gym.core.progress import progress
 from raes_gym.core.workers import Worker, WorkerLost
+from raes_gym.envs.registrations import registrations
 from raes_gym.envs.source import EnvName
-from raes_gym.evaluation.job_transfer import registrations
 from raes_gym.results.video_process import ENCODINGS, TOLERANCE, Studio, VideoRequest, VideoResult
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_file

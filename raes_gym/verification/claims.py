@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from raes_gym.core.errors import RaesGymError, StorageError
+from raes_gym.core.errors import DamagedRun, RaesGymError, StorageError
 from raes_gym.core.progress import progress
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.core.wording import counted, listed, one_line
@@ -109,6 +109,8 @@ def _checked(claim: Callable[[], Claim]) -> Claim:
     except _OUR_LACK as error:
         lack = "This process ran out of memory." if isinstance(error, MemoryError) else str(error)
         return Claim(Status.NOT_CHECKED, lack)
+    except DamagedRun as error:  # intact files can still hold nonsense
+        return claim_of([str(error)], str)
 
 
 def _integrity_reason(run: StoredRun) -> str:

@@ -24,6 +24,8 @@ from raes_gym.stepping.machine import INTERRUPTED, UNSTABLE
 PASSING_FAULT = "What an env raised need not follow from its actions, and so need not come again."
 _ONLY_A_DIGEST = "The run kept only the digest of its observations, which has no tolerance."
 _OF_THE_MACHINE = re.compile(r"_?\w*(Memory|OS|Import|NotFound|Permission|Connection|Timeout)\w*Error")
+_DRAWN = "The env had a render mode, and drawing moves some envs in their last bits. Give a tolerance."
+_LAST_BITS = 1e-12
 _HELD_BYTES = 2**20
 
 
@@ -200,7 +202,9 @@ class RowCheck:
         value, recorded = ours[row, column], theirs[row, column]
         what = f"{place} is {value}, and {recorded} was recorded, a difference of {sizes[row, column]:.2g}"
         what = what if name == REWARD else f"the observation is another: {what}"
-        return Divergence(step + row, what, place, float(value))
+        recipe = self._episode.task.recipe_of(self._episode.entry.slot)
+        may_be_drawn = "render_mode" in (recipe.kwargs or {}) and sizes[row, column] < _LAST_BITS
+        return Divergence(step + row, what, place, float(value), _DRAWN if may_be_drawn else None)
 
 
 class _StoredRows:

@@ -20,6 +20,7 @@ from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recorder import Log
 from raes_gym.episodes.task import ACTIONS, Task
+from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.runs.part import Part
 from raes_gym.stepping.machine import INTERRUPTED
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
@@ -246,7 +247,7 @@ def restore(part: Part, episode: Episode, env: Env | EnvName | None = None) -> E
     if part.header.keep == "all":
         return episode
     observed: list[Rows] = []
-    with Replayer(part, env) as replayer:
+    with borrowed_globals(), Replayer(part, env) as replayer:
         deque(replayer.play_alone(episode, observed), maxlen=0)
     return episode.with_observations(observed)
 
@@ -260,5 +261,6 @@ def restore_all(part: Part, env: Env | EnvName | None = None) -> Iterator[Episod
     with Replayer(part, env) as replayer:
         for episode in episodes:
             observed: list[Rows] = []
-            deque(replayer.play(episode, observed), maxlen=0)
+            with borrowed_globals():
+                deque(replayer.play(episode, observed), maxlen=0)
             yield episode.with_observations(observed)

@@ -15,8 +15,9 @@ from gymnasium.envs.registration import EnvSpec
 from raes_gym.core.wording import counted, listed
 from raes_gym.core.workers import Worker, usable_cores
 from raes_gym.envs.rebuild import Rebuilder
+from raes_gym.envs.registrations import registrations
 from raes_gym.envs.source import Env, EnvName
-from raes_gym.evaluation.job_transfer import registrations
+from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.reader import StoredRun
@@ -93,12 +94,10 @@ class ReplayCheck:
                     break
                 portion = self._waiting.popleft()
             part = self._run.parts[portion.part]
-            tally = Judge(part, self._env, self._tolerance).tally(
-                portion.slots,
-                max_steps_of(self._run.request, part),
-                1 if self._workers else None,
-                _up_to(portion.episodes, advance),
-            )
+            judge, threads = Judge(part, self._env, self._tolerance), 1 if self._workers else None
+            with borrowed_globals():
+                max_steps = max_steps_of(self._run.request, part)
+                tally = judge.tally(portion.slots, max_steps, threads, _up_to(portion.episodes, advance))
             self._tallies[portion.part, portion.slots[0]] = tally
             own.add(tally)
         total = Tally()

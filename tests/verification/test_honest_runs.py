@@ -232,3 +232,21 @@ def test_a_name_cannot_forge_a_line():
     lines = str(open_run("run").verify(replay=True)).split("\n")
     assert [line.split()[:2] for line in lines][2:] == [["replay", "not"]]
     assert "\x1b" not in lines[2]
+
+
+def test_an_env_that_drawing_moves_in_its_last_bits_is_not_checked(monkeypatch):
+    class Nudged(Dial):
+        def __init__(self, render_mode):
+            super().__init__()
+            self.render_mode = render_mode
+
+        def render(self):
+            self.shift = 2**-50
+            return super().render()
+
+    monkeypatch.setitem(gym.registry, "Nudged-v0", gym.envs.registration.EnvSpec("Nudged-v0", Nudged))
+    with raes_gym.make("Nudged-v0", "run", render_mode="rgb_array") as env:
+        env.reset(seed=0)
+        env.render()
+        env.step(0)
+    assert (replay().status, replay(tolerance=1e-12).status) == ("not checked", "passed")
