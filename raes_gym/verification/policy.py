@@ -16,7 +16,8 @@ from raes_gym.core.progress import progress
 from raes_gym.core.space_json import reading, value_from_json
 from raes_gym.core.wording import counted
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.task import ACTIONS
+from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.input_notes import ABOVE_VIEW, wrappers_of_text
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.apart import WARM_UP_DEADLINES, WARM_UP_SECONDS
@@ -133,7 +134,7 @@ class _Check:
 
     def _policy_of(self, episodes: Sequence[Episode]) -> LoadedPolicy:
         task = episodes[0].task
-        if task.checksum not in self._policies:
+        if (key := task.checksum) not in self._policies:
             given = self._given.get(task.name) if isinstance(self._given, Mapping) else self._given
             if given is None:
                 raise InputError(f"There is no policy for {task.name}. Give one for each task of the run.")
@@ -144,8 +145,15 @@ class _Check:
                 above = wrappers_of_text(noted, task) if noted else None
             if above:
                 above.wrapped()
-            self._policies[task.checksum] = policy_for(self._loaded[id(given)], task, None, above)
-        return self._policies[task.checksum]
+            policy = policy_for(self._loaded[id(given)], task, None, above)
+            if slots := self._vector_slots(task):
+                policy = for_slots(policy, slots, task.codecs[OBSERVATIONS].space, task.codecs[ACTIONS].space)
+            self._policies[key] = policy
+        return self._policies[key]
+
+    def _vector_slots(self, task: Task) -> int | None:
+        """An evaluation plays a vector env in rounds, of a trial for each slot."""
+        return task.env.vector_slots if self._run.request else None
 
     def _differences(
         self, policy: LoadedPolicy, episodes: Sequence[Episode], seeds: Sequence[int], slots: int
@@ -155,8 +163,11 @@ class _Check:
         machine = feeding_machine(
             episodes, log, slots if policy.batched else None, self._place == "in_process"
         )
+        trials = [PlannedTrial(k, k, seed) for k, seed in enumerate(seeds)]
+        at_once = self._vector_slots(task) or len(trials)
         with seated(policy, task, self._rules, machine.has_masks) as participant:
-            play(machine, participant, [PlannedTrial(k, k, seed) for k, seed in enumerate(seeds)])
+            for first in range(0, len(trials), at_once):
+                play(machine, participant, trials[first : first + at_once])
         for place, chosen, outcome in log.by_episode():
             if found := self._difference(place, episodes[place], chosen, outcome):
                 yield found

@@ -197,3 +197,9 @@ def test_wrappers_above_the_view_are_built_again_if_they_are_gymnasiums():
         verdict(evaluate("example:reacher", policy, 1, wrappers=[Halved, stacked]), policy)[0]
         == "not checked"
     )
+
+
+@pytest.mark.parametrize("make", [Noisy, lambda: global_noise])
+def test_a_plain_policy_that_played_a_vector_env(make):
+    run = evaluate(lambda: gym.make_vec("Pendulum-v1", 3), make(), 5, max_steps=4)
+    assert verdict(run, make()) == ("passed", "it chooses the 20 actions of 5 episodes, bit for bit")
