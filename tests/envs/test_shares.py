@@ -306,9 +306,10 @@ class Homebound(Puppet):
         ("Hopper-v5", 64, {"kwargs": {"shared": object()}}, (1, 8, True)),
         (Puppet, 64, {}, (1, 8, True)),
         ("CartPole-v1", 1024, {}, (8, 1, True)),
+        (EnvSpec("Partial-v0", functools.partial(CartPoleEnv)), 64, {}, (8, 1, True)),
         (EnvSpec("Noisy-v0", Noisy, disable_env_checker=True), 64, {}, (1, 8, True)),
         (EnvSpec("Homebound-v0", Homebound, disable_env_checker=True), 64, {}, (1, 8, True)),
-        (EnvSpec("Closure-v0", lambda: gym.make("CartPole-v1")), 64, {}, (1, 8, True)),
+        (EnvSpec("Closure-v0", (lambda name: lambda: gym.make(name))("CartPole-v1")), 64, {}, (1, 8, True)),
     ],
 )
 def test_the_default_is_a_plain_rule(monkeypatch, env, slots, options, expected):

@@ -1,6 +1,7 @@
 """How many processes and threads play a vector env. It changes no number, and no clock has a say."""
 
 import contextlib
+import functools
 import itertools
 import os
 from enum import Enum
@@ -46,23 +47,28 @@ def layout_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Lay
 def _is_the_same_anywhere(source: EnvSource) -> bool:
     """A function, a class of the running script or an object among the arguments may share state with it."""
     spec = source.origin
-    if not isinstance(spec, EnvSpec) or source.wrappers:
+    if not isinstance(spec, EnvSpec) or source.wrappers or spec.entry_point is None:
         return False
     arguments = {**spec.kwargs, **source.kwargs}
-    entry = spec.entry_point
-    name = (
-        entry
-        if isinstance(entry, str)
-        else f"{getattr(entry, '__module__', '')}:{getattr(entry, '__qualname__', '<')}"
-    )
-    if name.startswith("__main__:") or "<" in name:  # a lambda, or something defined within a function
-        return False
-    if arguments.get("render_mode") == "human" or not _is_plain(source.kwargs):
+    if (
+        _is_the_callers(spec.entry_point)
+        or arguments.get("render_mode") == "human"
+        or not _is_plain(source.kwargs)
+    ):
         return False
     try:
         return batched_task(spec) is not None or _keeps_to_itself(source)
     except Exception:  # in one process, the caller meets it where it belongs
         return False
+
+
+def _is_the_callers(entry_point: Any) -> bool:
+    """Whether the running script defines it, or it holds variables of the function that did."""
+    code = entry_point.func if isinstance(entry_point, functools.partial) else entry_point
+    if isinstance(code, str):
+        return code.startswith("__main__:")
+    is_local_class = isinstance(code, type) and "<locals>" in code.__qualname__
+    return code.__module__ == "__main__" or is_local_class or bool(getattr(code, "__closure__", None))
 
 
 def _keeps_to_itself(source: EnvSource) -> bool:
