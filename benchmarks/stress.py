@@ -161,7 +161,8 @@ def check_evaluation(kind, way):
     if way != "SIGKILL" and Path("ended").exists():
         seen, stored = Path("ended").stat().st_size, len(raes_gym.open_run("run").episodes)
         assert stored >= seen, f"{seen} episodes ended, and {stored} are stored"
-    run = EVALUATIONS[kind](retry_unknown=way == "SIGKILL")
+    # A server that stops leaves the trial that was running unknown.
+    run = EVALUATIONS[kind](retry_unknown=way == "SIGKILL" or kind == "served evaluation")
     verification = run.verify(replay=True)
     assert verification.ok, verification
     assert len(run.episodes) == TRIALS

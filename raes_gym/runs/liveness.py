@@ -30,6 +30,7 @@ class WriterLock:
         """False if the file system has no locks."""
         try:
             fcntl.flock(self._file, fcntl.LOCK_SH)
+            self._file.write(b"\n")
         except OSError:
             return False
         return True
@@ -44,6 +45,11 @@ class WriterLock:
         except OSError as error:
             return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
         return True
+
+    @property
+    def was_shared(self) -> bool:
+        """If not, the writer's own file was removed, and this one says nothing about it."""
+        return os.fstat(self._file.fileno()).st_size > 0
 
     def release(self) -> None:
         self._file.close()

@@ -107,7 +107,7 @@ def _alone(directory: Path, header: Header) -> Iterator[str | None]:
         taken = lock.take()
         if taken is False:
             raise WriterMayLive("Its process is still running, or another command is sealing it.")
-        if taken and header.kernel:
+        if taken and header.kernel and lock.was_shared:
             is_seen = header.kernel == kernel_id(header.run or "") or is_on_a_local_disk(directory)
             yield None if is_seen else "It ran on another machine, whose locks may not reach this one."
         else:

@@ -154,6 +154,8 @@ def test_a_live_writer_is_never_touched(capsys):
         with pytest.raises(typer.Exit):
             seal_verb("run")
         assert "left as it is" in capsys.readouterr().out
+        Path("run/writers/0000/.lock").unlink()
+        assert not any(seal("run") for _ in range(2))
         assert contents() == before
         env.step(PUSH)
     assert stories()[-1] == ("w0-l0-e1", 4, "interrupted")
