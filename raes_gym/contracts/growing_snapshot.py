@@ -29,8 +29,8 @@ class GrowingSnapshot(RuntimeSnapshot):  # type: ignore[misc]
         if isinstance(snapshot, cls):
             return snapshot
         growing = object.__new__(cls)
-        vars(growing).update(vars(snapshot))
-        growing.participant_behavior_history = vars(growing).pop(_HISTORY)
+        growing.__dict__.update(vars(snapshot))
+        growing.participant_behavior_history = growing.__dict__.pop(_HISTORY)
         return growing
 
     @property
@@ -56,8 +56,8 @@ class GrowingSnapshot(RuntimeSnapshot):  # type: ignore[misc]
     def with_entries(self, entries: dict[str, Any], **updates: Any) -> RuntimeSnapshot:
         earlier = self._appended
         if sys._getframe(1).f_code is _APPENDER and updates.keys() == {_HISTORY}:
-            changed = object.__new__(GrowingSnapshot)
-            vars(changed).update(vars(self), entries=entries)
+            changed: Any = object.__new__(GrowingSnapshot)
+            changed.__dict__.update(vars(self), entries=entries)
             added = updates[_HISTORY]
             if earlier is not None and isinstance(earlier[1], dict):
                 # As bytes, past steps take less memory, and none of the garbage collector's time.

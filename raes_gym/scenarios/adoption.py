@@ -109,7 +109,7 @@ def _world_refs(boundary: Document) -> list[str]:
 
 def _unplaced_secrets(part: Participation, places: Mapping[str, str]) -> Iterator[Obstacle]:
     """Only the user knows where the env's observation holds what the file hides."""
-    secrets = {}
+    secrets: dict[str, str] = {}
     for name, boundary in part.boundaries.items():
         shown = {
             rule["information_ref"] for rule in boundary.get("view_rules", ()) if rule["disposition"] in SHOWN

@@ -7,7 +7,7 @@ from raes_gym.scenarios.document import Document
 from raes_gym.scenarios.key_paths import CONTRACT_PREFIX
 from raes_gym.scenarios.participation import AGENTS, BOUNDARIES, CONTRACTS, SPECIFICATIONS, Participation
 
-_BASIS = "added by raes_gym"
+_BASIS = "added"
 
 
 def add_surface(part: Participation) -> list[str]:

@@ -46,10 +46,21 @@ def prepare(scenario: Any, agent: str | None, variables: Mapping[str, Any]) -> P
     source = os.fspath(scenario)
     with naming(source):
         text = read_scenario_text(source)
-        with explained(text):
-            path = Path(source).expanduser()  # where its imports are looked for
-            document = _authored(raes.parse_sdl(text, path, skip_semantic_validation=True))
-        return _prepared(document, agent, variables, None)
+        if "imports" in text or variables:  # more than the text decides
+            return _of_file(text, source, agent, variables)
+        return _of_plain_file(text, source, agent)
+
+
+def _of_file(text: str, source: str, agent: str | None, variables: Mapping[str, Any]) -> Prepared:
+    with explained(text):
+        path = Path(source).expanduser()  # where its imports are looked for
+        document = _authored(raes.parse_sdl(text, path, skip_semantic_validation=True))
+    return _prepared(document, agent, variables, None)
+
+
+@functools.lru_cache(maxsize=8)  # each slot of a vector env, and each shard of an evaluation, asks again
+def _of_plain_file(text: str, source: str, agent: str | None) -> Prepared:
+    return _of_file(text, source, agent, {})
 
 
 def _authored(scenario: Any) -> Document:
@@ -66,7 +77,7 @@ def _prepared(document: Document, agent: str | None, variables: Mapping[str, Any
     return Prepared(model, part.agent, write_document(document), added, part.not_enforced())
 
 
-@functools.lru_cache(maxsize=8)  # each slot of a vector env asks for the same
+@functools.lru_cache(maxsize=8)
 def _compiled(document: str) -> Any:
     text = write_document(json.loads(document))
     with explained(text):

@@ -141,7 +141,7 @@ class Participation:
         if unset := [
             name for name, each in variables.items() if each.get("required") and each.get("default") is None
         ]:
-            yield Obstacle("variables", f"give values for {', '.join(unset)}, with variables=.")
+            yield Obstacle("variables", f"give values for {', '.join(unset)}, with variables= or --variable.")
         if not self.declaration.get("actions"):
             yield Obstacle(
                 f"{AGENTS}.{self.agent}.actions",
