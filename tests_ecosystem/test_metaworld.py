@@ -11,6 +11,7 @@ EPISODES = 10
 
 
 def by_its_own_code(task, expert, max_steps):
+    from metaworld import make_mt_envs
     from metaworld.evaluation import evaluation
 
     class Agent:
@@ -21,7 +22,7 @@ def by_its_own_code(task, expert, max_steps):
             pass
 
     def make():
-        return gym.make("Meta-World/MT1", env_name=task, seed=0, max_episode_steps=max_steps)
+        return make_mt_envs(task, seed=0, max_episode_steps=max_steps)
 
     return evaluation(Agent(), gym.vector.SyncVectorEnv([make], autoreset_mode="SameStep"), EPISODES)[0]
 
