@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 PYTHONS ?= $(PYTHON)
-BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling cameras
+BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling cameras images
 DEV := .venv/bin
 ECOSYSTEM := shimmy==2.1.0 dm-control==1.0.54 ale-py==0.12.1 minigrid==3.4.0 highway-env==1.12.2 gym-pusht==0.1.8 \
 	nasim==0.12.0 box2d==2.3.10 jax==0.10.2 flax==0.12.8 seaborn
@@ -89,7 +89,7 @@ test-rliable: .venv-rliable/installed
 # Of raes-env-packs, which pins an older raes, only the scenario files are read.
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(DEV)/pip install --quiet torch==2.13.0 --editable ".[dev]"
+	$(DEV)/pip install --quiet torch==2.13.0 ale-py==0.12.1 --editable ".[dev]"
 	$(DEV)/pip install --quiet --no-deps --ignore-requires-python --no-compile archetype-physical-ai==0.6.3
 	$(DEV)/pip install --quiet --no-deps raes-env-packs==6.4.0
 	touch $@

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from raes_gym.core.batches import as_array
 from raes_gym.core.errors import InputError, describe
@@ -42,6 +43,8 @@ def probe(spare: Env, make: Callable[[], Env], seeded_when_made: bool) -> Seedin
             break
     else:
         return Seeding()  # it cannot be reset at all, which each trial will record
+    if _may_repeat_by_chance(spare, done):
+        starts += _starts(spare, Seeding(bits=bits), PROBE_SEEDS * 3)
     legacy = isinstance(spare.unwrapped.np_random, np.random.RandomState)
     settles = spaces != repr((spare.observation_space, spare.action_space))
     found = Seeding(
@@ -70,6 +73,11 @@ def probe_vector(spare: VectorRounds) -> Seeding:
     raise InputError(f"Resetting the vector env with a seed raised {describe(error)}") from error
 
 
+def _may_repeat_by_chance(env: Env, starts: list[_Start]) -> bool:
+    has_few_values = isinstance(env.observation_space, Discrete) or len({s.observation for s in starts}) == 2
+    return has_few_values and _repeats(starts)
+
+
 def _shows_its_seed(found: Seeding, starts: list[_Start]) -> bool:
     return bool(found.global_generators) or _follows_seed(starts, lambda start: start.observation)
 
@@ -82,7 +90,7 @@ def _seeding_them_works(make: Callable[[], Env], found: Seeding) -> bool:
 
 
 def _order_or_nothing(make: Callable[[], Env], found: Seeding, starts: list[_Start]) -> str:
-    again = _starts_of_a_new_env(make, Seeding(bits=found.bits), PROBE_SEEDS)
+    again = _starts_of_a_new_env(make, Seeding(bits=found.bits), tuple(start.seed for start in starts))
     return "order" if [s.observation for s in starts] == [s.observation for s in again] else "nothing"
 
 

@@ -14,13 +14,15 @@ from raes_gym.envs.source import Env, EnvSource
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.env_description import describe_env as describe_env
+from raes_gym.evaluation.going_on import as_first_probed
+from raes_gym.evaluation.going_on import standing_request as standing_request
 from raes_gym.evaluation.pinning import changed_package
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
 from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
 from raes_gym.runs.destination import check_keep
-from raes_gym.runs.documents import RUN_KEY, RunFile, load, refuse_other_content
+from raes_gym.runs.documents import RUN_KEY
 from raes_gym.runs.request import (
     MAX_EPISODES,
     Keep,
@@ -98,6 +100,7 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
     tasks, unpinned = zip(
         *(describe_env(source, options.info_keys, options.seed or 0) for source in sources), strict=True
     )
+    tasks = as_first_probed(store, tasks)
     participants = _participants(policy, suite, tasks, aboves, options.policy_id)
     width = participants[0].width
     planned = []
@@ -116,28 +119,6 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
         doubt = changed_package(store, request)
     accepted = propose(store, request, doubt, resume=options.resume, tags=options.tags)
     return Job(accepted, sources, participants)
-
-
-def standing_request(store: Store, request: Request) -> Request:
-    """The request in `store` if it is this one as format version 1 put it, and else `request`."""
-    refuse_other_content(store)
-    found = load(store, RUN_KEY, RunFile)
-    if found is None or found.request is None or found.request.rules or request.rules is None:
-        return request
-    if request.success == "any" or request.rules.episode_deadline:
-        return request
-    if request.rules.deadline and request.rules.place != "served":
-        return request
-    older = request.model_dump(exclude={"rules", "success"})
-    for planned in older["tasks"]:
-        recipe = planned["task"]["env"]
-        if recipe["withheld"] or not recipe["registered"]:
-            recipe["kwargs"] = None
-        recipe["factory_kwargs"] = recipe["withheld"] = None
-        seeding = recipe["seeding"]
-        if seeding and (seeding["by"], seeding["bits"], seeding["global_generators"]) == ("reset", 63, []):
-            recipe["seeding"] = None
-    return found.request if Request.model_validate(older).digest == found.request.digest else request
 
 
 def _participants(

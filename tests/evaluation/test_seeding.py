@@ -159,6 +159,29 @@ def test_a_level_that_the_first_reset_builds_stays_the_one_that_the_env_chose():
     assert {each.observations[0, 0] for each in run.episodes} == {np.random.default_rng(5).random()}
 
 
+def test_a_hidden_coin_whose_first_tosses_look_seeded_is_found_out():
+    class Coin(Start):
+        def __init__(self):
+            self.tosses = iter([0, 0, 1, 1, 1, 0, *np.random.default_rng(0).integers(2, size=99).tolist()])
+
+        def draw(self, seed):
+            return float(next(self.tosses))
+
+    assert seeding(evaluate(Coin, steady, 2)).by == "order"
+
+
+def test_a_run_goes_on_by_what_its_first_probe_found():
+    noise = []
+
+    class Flaky(Start):
+        def draw(self, seed):
+            return Entropy.draw(self, seed) if noise else self.np_random.random()
+
+    first = evaluate(Flaky, steady, 2, out="run")
+    noise.append(True)
+    assert evaluate(Flaky, steady, 2, out="run", resume=True).digest == first.digest
+
+
 def test_an_env_that_does_not_repeat_itself_is_noted():
     assert seeding(evaluate(Entropy, steady, 2)).by == "nothing"
 
