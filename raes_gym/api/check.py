@@ -139,8 +139,7 @@ class _Trial:
 
     def replay(self) -> Finding:
         if self._is_vector:
-            remedy = "For replay and videos, give a function that makes one env."
-            return Finding("absent", "a vector env is not replayed", remedy)
+            return Finding("absent", "not tried on a vector env", "Check a function that makes one env.")
         runs = {"an evaluation": self.run, "a recording": self._recorded}
         for name, run in runs.items():
             claim = run and run.verify(replay=True).replay

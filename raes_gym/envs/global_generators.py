@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+_NUMPY: Any = np.random  # its stubs lack the functions for bit generators
 _TWISTER_BYTES = 625 * 4  # 624 words and a position
 
 
@@ -36,7 +37,7 @@ class _NumPyStream:
             self._seen, self._state_with_normal = now, state if state["has_gauss"] else None
 
     def put_in_place(self) -> None:
-        np.random.set_bit_generator(self.bits)
+        _NUMPY.set_bit_generator(self.bits)
         if self._state_with_normal:
             np.random.set_state(self._state_with_normal)
 
@@ -56,7 +57,7 @@ class OwnGlobals:
         self._seed = seed
 
     def __enter__(self) -> None:
-        if (bits := np.random.get_bit_generator()) is not self._callers_numpy.bits:
+        if (bits := _NUMPY.get_bit_generator()) is not self._callers_numpy.bits:
             self._callers_numpy = _NumPyStream(bits)
         self._callers_numpy.put_aside()
         self._numpy.put_in_place()

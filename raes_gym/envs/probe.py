@@ -70,7 +70,8 @@ def probe_vector(spare: VectorRounds) -> Seeding:
     for bits in _WIDTHS:
         if (error := spare.begin_round([_A % 2**bits] * spare.num_envs)) is None:
             return Seeding(by="vector", bits=bits, slots=spare.num_envs)
-    raise InputError(f"Resetting the vector env with a seed raised {describe(error)}") from error
+        raised = describe(error)
+    raise InputError(f"Resetting the vector env with a seed raised {raised}")
 
 
 def _may_repeat_by_chance(env: Env, starts: list[_Start]) -> bool:
