@@ -19,6 +19,7 @@ from raes_gym.envs.make import make, make_vec
 from raes_gym.envs.mujoco.catalog import batched_task
 from raes_gym.envs.source import EnvName, EnvSource
 from raes_gym.episodes.recipe import Seeding
+from raes_gym.evaluation.env_description import explained_making
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.verification.claim import Status
 from raes_gym.wrappers.vector_wrapper import RaesVectorWrapper
@@ -93,7 +94,7 @@ class _Trial:
     def __init__(self, env: EnvName, kwargs: dict[str, Any], scratch: Path) -> None:
         self._env, self._kwargs, self._scratch = env, kwargs, scratch
         self._source = EnvSource.of(env, kwargs)
-        with contextlib.closing(self._source.made()) as made:
+        with explained_making(), contextlib.closing(self._source.made()) as made:
             self._is_vector = isinstance(made, VectorEnv)
         self._recorded: Run | None = None
         self._maker = lambda **overrides: replace(
@@ -192,5 +193,7 @@ class _Trial:
         try:
             self.run.video(0, self._scratch / "episode.mp4", None if can_rebuild else self._maker)
         except RaesGymError as error:
-            return Finding("absent", str(error).removeprefix("No video of episode 0. "))
+            reason = str(error).removeprefix("No video of episode 0. ")
+            remedy = "List 'rgb_array' in its metadata['render_modes'], and return a frame from render()."
+            return Finding("absent", reason, remedy if "render mode" in reason else None)
         return Finding("works", "an episode was replayed into an .mp4")

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -80,16 +80,21 @@ def _wrap_and_note(wrapper: Callable[[Env], Env], in_place: list[str], env: Env)
 
 def _spare(source: EnvSource, seed: int) -> tuple[Any, bool, bool]:
     """A new env, whether making it drew from a global generator, and whether it split games into lives."""
+    with explained_making(), OwnGlobals(seed):
+        before = global_states()
+        env = source.made()
+        after = global_states()
+    return env, any(before[name] != after[name] for name in before), play_whole_games(env)
+
+
+@contextlib.contextmanager
+def explained_making() -> Iterator[None]:
     try:
-        with OwnGlobals(seed):
-            before = global_states()
-            env = source.made()
-            after = global_states()
+        yield
     except RaesGymError:
         raise
     except Exception as error:
         raise InputError(f"Making the env raised {describe(error)}") from error
-    return env, any(before[name] != after[name] for name in before), play_whole_games(env)
 
 
 def _refuse_unfit(env: Any) -> None:
