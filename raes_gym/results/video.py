@@ -47,14 +47,16 @@ def draw_videos(run: StoredRun, requests: Sequence[VideoRequest], env: EnvName |
     if not requests:
         return []
     headers = [checked_episode(run, request.episode)[0].header for request in requests]
-    backend = None
-    if any(header.provenance.model_digest for header in headers):
+    backend, provenances = None, [header.provenance for header in headers]
+    needs_opengl = any(each.model_digest for each in provenances)
+    if needs_opengl or any(each.env_packages for each in provenances):  # which may keep MuJoCo out of sight
         backend = opengl_backend(os.environ.get("MUJOCO_GL"))
-        if backend is None:
-            return [VideoResult(NO_OPENGL)] * len(requests)
+    if needs_opengl and backend is None:
+        return [VideoResult(NO_OPENGL)] * len(requests)
     specs = registrations(each.task.env.name for each in headers)
     # Importing MuJoCo sets PYOPENGL_PLATFORM, which would bind the other process to this one's backend.
-    variables = {"PYOPENGL_PLATFORM": None, "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    # Under the video driver "dummy", some envs switch their drawing off.
+    variables = {"PYOPENGL_PLATFORM": None, "SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
     variables |= {"PYGAME_HIDE_SUPPORT_PROMPT": "1", **({"MUJOCO_GL": backend} if backend else {})}
     try:
         worker = Worker(functools.partial(Studio, run.store, env, specs), variables=variables)

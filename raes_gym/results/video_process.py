@@ -91,6 +91,7 @@ def draw_video(part: Part, row: int, request: VideoRequest, env: EnvName | None)
 
 def _frames(replayer: Replayer, episode: Episode, stride: int, *, preview: bool) -> Iterator[NDArray[Any]]:
     observes_pixels = "render_mode" in (episode.task.env.kwargs or {})
+    shows_anything = False
     for step, _ in enumerate(replayer.play_alone(episode)):
         if step == 0:
             replayer.env.unwrapped.render_mode = MODE
@@ -100,7 +101,10 @@ def _frames(replayer: Replayer, episode: Episode, stride: int, *, preview: bool)
             frame = np.asarray(replayer.env.render())
             if frame.ndim != 3 or frame.shape[2] != 3:
                 raise NoVideo(f"render() gave a value of shape {frame.shape}, which is no RGB picture.")
+            shows_anything = shows_anything or bool(frame.any())
             yield frame.astype(np.uint8, copy=False)
+    if episode.steps and not shows_anything:
+        raise NoVideo("Every frame that the env drew is black. Check that it can draw without a display.")
 
 
 def _spare_a_software_renderer(env: Env) -> None:

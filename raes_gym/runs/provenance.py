@@ -49,6 +49,11 @@ class Provenance(Model):
             policy_versions=policy_versions or None,
         )
 
+    @property
+    def env_packages(self) -> set[str]:
+        """Those of the env that this library does not stand on itself."""
+        return self.versions.keys() - {*_PACKAGES, *_BYSTANDERS}
+
     def differences(self, other: "Provenance") -> list[str]:
         """What differs that can change the bits of a simulation, as "name: ours, theirs"."""
         packages = sorted((self.versions.keys() & other.versions.keys()) - _BYSTANDERS)

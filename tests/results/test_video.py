@@ -130,3 +130,14 @@ def test_a_video_is_of_the_chosen_episode_while_another_writer_goes_on():
         live.step(np.ones(1))
         assert live.last_episode  # which also writes it
         assert iio.imread(run.video(0, "film.gif"))[:, 5, 5, 0].tolist() == [0, 40, 80]
+
+
+class Dark(Pays):
+    def render(self):
+        return 0 * super().render()
+
+
+def test_a_video_that_would_be_all_black_is_refused():
+    with pytest.raises(video.NoVideo, match="is black"):
+        recorded([1], "run").video(0, "film.gif", Dark)
+    assert not Path("film.gif").exists()
