@@ -40,6 +40,7 @@ def verify(
     ] = None,
     vecnormalize: Annotated[str | None, typer.Option(help="For an SB3 model, as for `run`.")] = None,
     stochastic: Annotated[bool, typer.Option("--stochastic", help="For an SB3 model, as for `run`.")] = False,
+    frame_stack: Annotated[int | None, typer.Option(help="For an SB3 model, as for `run`.")] = None,
     signer: Annotated[
         str | None, typer.Option(metavar="PUBLIC.pem", help="Check that this key signed the run.")
     ] = None,
@@ -48,7 +49,7 @@ def verify(
     """Check a run's integrity and its conformance to RAES, and if asked its replay, policy and signature."""
     from raes_gym.api.run import open_run
 
-    chooser = _policy(policy, vecnormalize, stochastic)
+    chooser = _policy(policy, vecnormalize, stochastic, frame_stack)
     result = open_run(directory).verify(replay, named_env(env), full, tolerance, chooser, signer)
     say_result(result, as_json)
     if result.digest and not as_json:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from raes_gym.core.errors import Diverged, NoVideo, RaesGymError, describe
+from raes_gym.envs.rebuild import register
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs.part import Part
@@ -147,7 +147,7 @@ class Studio:
     """What the worker holds. Its arguments come from the calling process, and never from a run."""
 
     def __init__(self, store: Store, env: EnvName | None, specs: Mapping[str, EnvSpec]) -> None:
-        gym.registry.update(specs)
+        register(specs)
         self._parts, self._env = {part.name: part for part in StoredRun(store).parts}, env
 
     def draw(self, part: str, row: int, request: VideoRequest) -> VideoResult:

@@ -8,13 +8,12 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.wording import counted, listed
 from raes_gym.core.workers import Worker, usable_cores
-from raes_gym.envs.rebuild import Rebuilder
+from raes_gym.envs.rebuild import Rebuilder, register
 from raes_gym.envs.registrations import registrations
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.evaluation.policies.process_state import borrowed_globals
@@ -134,8 +133,10 @@ class ReplayCheck:
 class _Remote:
     """What a worker holds."""
 
-    def __init__(self, store: Store, env: str | None, tolerance: float, specs: Mapping[str, EnvSpec]) -> None:
-        gym.registry.update(specs)
+    def __init__(
+        self, store: Store, env: Env | EnvName | None, tolerance: float, specs: Mapping[str, EnvSpec]
+    ) -> None:
+        register(specs)
         self._run, self._env, self._tolerance = StoredRun(store), env, tolerance
         self._parts = {part.name: part for part in self._run.parts}
 

@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 import pyarrow as pa
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
 import raes_gym
 from raes_gym import RaesGymError, RaesWrapper, open_run
@@ -276,3 +278,24 @@ def test_the_verb_prints_the_claims_and_exits_by_them(recorded, cli):
     assert (code, "has no absent" in printed) == (2, True)
     code, printed = cli("verify", "nowhere\x1b[2J")
     assert (code, "no run at" in printed, "\x1b" in printed) == (2, True, False)
+
+
+def test_the_verb_prints_the_policy_and_the_signature_only_where_they_matter(cli):
+    def names(*options):
+        code, printed = cli("verify", "run", *options)
+        return code, [line[:24].split() for line in printed.splitlines() if line[:6] in ("policy", "signat")]
+
+    key = Ed25519PrivateKey.generate()
+    Path("key.pem").write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    Path("public.pem").write_bytes(
+        key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+    )
+    Path("left.py").write_text("def act(observation): return 0")
+    raes_gym.evaluate("CartPole-v1", "random", 2, out="run", workers=1)
+    assert names() == (0, [])
+    assert names("--policy", "random", "--tolerance", "0") == (0, [["policy", "passed"]])
+    assert names("--policy", "left.py:act") == (1, [["policy", "failed"]])
+    assert names("--signer", "public.pem") == (1, [["signature", "failed"]])
+    assert cli("sign", "run", "--key", "key.pem")[0] == 0
+    assert names() == (0, [["signature", "not", "checked"]])
+    assert names("--signer", "public.pem") == (0, [["signature", "passed"]])
