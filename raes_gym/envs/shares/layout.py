@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 from enum import Enum
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -63,12 +64,14 @@ def _is_the_same_anywhere(source: EnvSource) -> bool:
 
 
 def _is_the_callers(entry_point: Any) -> bool:
-    """Whether the running script defines it, or it holds variables of the function that did."""
+    """Whether the running script defines it, or it holds data of the function that did."""
     code = entry_point.func if isinstance(entry_point, functools.partial) else entry_point
     if isinstance(code, str):
         return code.startswith("__main__:")
     is_local_class = isinstance(code, type) and "<locals>" in code.__qualname__
-    return code.__module__ == "__main__" or is_local_class or bool(getattr(code, "__closure__", None))
+    held = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
+    holds_data = not all(isinstance(each, type | ModuleType) for each in held)
+    return code.__module__ == "__main__" or is_local_class or holds_data
 
 
 def _keeps_to_itself(source: EnvSource) -> bool:
