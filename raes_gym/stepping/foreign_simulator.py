@@ -45,7 +45,9 @@ class ForeignSimulator:
         self.num_envs = envs.num_envs
         self.spec, self.metadata, self.render_mode = envs.spec, envs.metadata, envs.render_mode
         self.observation_space, self.action_space = envs.single_observation_space, envs.single_action_space
-        self.autoreset_mode = _autoreset_mode(envs)
+        stated = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+        self.autoreset_mode = AutoresetMode(stated or AutoresetMode.SAME_STEP)
+        self.mode_is_assumed = stated is None  # until an ending comes with its final observation
         self.shows_seeds = isinstance(envs.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         recipes, self.step_seconds = _described(envs)
         self.recipe = recipes[0]
@@ -131,6 +133,11 @@ class ForeignSimulator:
         last = blank(space, self.num_envs)
         put(space, last, np.arange(self.num_envs), observations)
         final = infos.get("final_obs", infos.get("final_observation"))
+        if final is None and self.mode_is_assumed:
+            raise InputError(
+                f"{self.envs} does not say when it resets, so its episodes cannot be told apart. "
+                "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
+            )
         if final is None:
             values = [unknown_value(space)] * len(slots)
         elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
@@ -156,16 +163,6 @@ class ForeignSimulator:
 
 def _column(values: Any, dtype: type) -> Any:
     return np.asarray(as_array(values), dtype).ravel()
-
-
-def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
-    if mode is None:
-        raise InputError(
-            f"{envs} does not say when it resets, so its episodes cannot be told apart. "
-            "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode."
-        )
-    return AutoresetMode(mode)
 
 
 def _described(envs: VectorEnv[Any, Any, Any]) -> tuple[list[Recipe], float | None]:

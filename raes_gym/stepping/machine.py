@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from numpy.typing import NDArray
 
 from raes_gym.core import termination
@@ -82,6 +83,9 @@ class EpisodeSlots:
         self.running = self.episodes.running
         self.all = np.arange(simulator.num_envs)
         self._transparent = transparent
+        # An env with a Discrete space of its own class may index by nothing but Python's integers.
+        space = simulator.action_space
+        self._sends_ints = isinstance(space, spaces.Discrete) and type(space) is not spaces.Discrete
         self._observations, self._actions = task.codecs[OBSERVATIONS], task.codecs[ACTIONS]
         self._latest = None if transparent else blank(simulator.observation_space, simulator.num_envs)
         self._budget_steps = self.ledger.last_step if self.ledger else math.inf
@@ -175,7 +179,7 @@ class EpisodeSlots:
                 slots, packed, use = slots[rows], packed[rows], use[:, rows]
                 actions = take(space, actions, rows)
         forms = forms_of_rows(space, actions, len(slots))
-        actions = self.rules.to_simulator(actions) if self.rules and len(slots) else actions
+        actions = self._to_simulator(actions) if self.rules and len(slots) else actions
         return Admitted(slots, actions, packed, texts, forms, use, overspent)
 
     def commit(self, admitted: Admitted, result: StepResult | Exception | None) -> Step:
@@ -341,7 +345,14 @@ class EpisodeSlots:
     def _for_env(self, actions: Any) -> Any:
         if self._transparent:
             return actions
-        return conventional(self._actions.space, actions, self.simulator.array_form)
+        actions = conventional(self._actions.space, actions, self.simulator.array_form)
+        return as_array(actions).tolist() if self._sends_ints and self.rules is None else actions
+
+    def _to_simulator(self, actions: Any) -> Any:
+        """The env's actions for those of a scenario's participant."""
+        assert self.rules
+        actions = self.rules.to_simulator(actions)
+        return as_array(actions).tolist() if self._sends_ints else actions
 
     def _blamed(self, error: Exception) -> StepResult:
         """The result of one slot that raised."""

@@ -144,7 +144,7 @@ class SingleSlot(EpisodeSlots):
             use = ledger.price(self.use, plain)
             if ledger.overspent(use):
                 return self._commit_unusual(acted, None)
-            action = self.rules.to_simulator(action)  # type: ignore[union-attr]
+            action = self._to_simulator(action)
         try:
             episodes.in_flight = self.all
             result: Any

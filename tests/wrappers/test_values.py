@@ -1,5 +1,7 @@
 """Values as other people's envs give them."""
 
+import contextlib
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -180,3 +182,46 @@ def test_each_slot_keeps_its_own_arguments():
     gravities = iter([10.0, 2.0])
     task = played_in_slots(lambda: gym.make("Pendulum-v1", g=next(gravities)), []).episodes[0].task
     assert [task.recipe_of(slot).kwargs for slot in (0, 1)] == [{"g": 10.0}, {"g": 2.0}]
+
+
+class OwnChoices(gym.spaces.Discrete):
+    pass
+
+
+class OnlyInts(Errand):
+    action_space = OwnChoices(2)
+
+    def step(self, action):
+        assert type(action) is int
+        return super().step(action)
+
+
+@pytest.mark.parametrize("play", [played_in_slots, evaluated])
+def test_an_env_with_its_own_kind_of_discrete_space_is_sent_python_ints(play):
+    run = play(OnlyInts, [np.int64(1)] * 2)
+    assert (run.episodes[0].ending, run.verify(env=OnlyInts).ok) == ("terminated", True)
+
+
+def test_a_vector_env_that_names_no_mode_must_show_its_final_observations():
+    for mode in (AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP):
+        inner = gym.make_vec(
+            "CartPole-v1", 1, "sync", vector_kwargs={"autoreset_mode": mode}, max_episode_steps=1
+        )
+        silent = Silent(inner)
+        envs = RaesVectorWrapper(silent, mode.name)
+        envs.reset(seed=0)
+        with (
+            contextlib.nullcontext()
+            if mode is AutoresetMode.SAME_STEP
+            else pytest.raises(raes_gym.InputError)
+        ):
+            envs.step(np.ones(1, int))
+        envs.close()
+    assert open_run("SAME_STEP").episodes[0].ending == "truncated"
+
+
+class Silent(gym.vector.VectorEnv):
+    def __init__(self, envs):
+        self.reset, self.step, self.num_envs = envs.reset, envs.step, 1
+        self.single_observation_space = envs.single_observation_space
+        self.single_action_space = envs.single_action_space
