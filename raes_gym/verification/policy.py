@@ -181,8 +181,8 @@ class _Check:
             return None
         if count == episode.steps and outcome.unapplied_action is not None:
             ours = value_from_json(codec.space, json.loads(outcome.unapplied_action))
-            pair = (stack(codec.space, [each]) for each in (ours, episode.unapplied_action))
-            found = self._first_gap(codec.space, *pair, 1)
+            chosen_one, stored_one = (stack(codec.space, [x]) for x in (ours, episode.unapplied_action))
+            found = self._first_gap(codec.space, chosen_one, stored_one, 1)
             return found and _Difference(place, count + 1, found[1])
         detail = (outcome.detail or f"it ends as {outcome.ending}").rstrip(".")
         is_lost = self._rules is not None and detail.startswith(("The policy missed", "The policy's "))

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import types
 from pathlib import Path
 
 import gymnasium as gym
@@ -175,3 +176,9 @@ def test_every_evaluation_notes_its_decision_times(batching):
     for entry in (each.entry for each in run.episodes):
         assert 0.01 * entry.steps <= entry.decision_seconds < time.perf_counter() - began
         assert 0.01 <= entry.longest_decision_seconds <= entry.decision_seconds - 0.01 * (entry.steps - 1)
+
+
+def test_a_policy_from_a_module_that_no_import_finds(monkeypatch):
+    monkeypatch.setitem(sys.modules, "entrant_7", module := types.ModuleType("entrant_7"))
+    exec("def act(observation):\n    return [0.5]", vars(module))
+    assert evaluate(WALK, module.act, 1, deadline=30).episodes[0].rewards[0] == 0.5

@@ -3,13 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import importlib.machinery
 import math
 import os
 import pickle
 import socket
 import subprocess
+import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
@@ -183,9 +185,25 @@ def _end(worker: Worker, channel: Channel, owner: int) -> None:
         channel.close()
 
 
+@contextlib.contextmanager
+def _by_value_unless_importable(name: str) -> Iterator[None]:
+    """An organiser may load each entrant's file under a name that no import finds."""
+    module = sys.modules.get(name)
+    is_loose = module and "." not in name and not hasattr(module, "__path__") and name != "__main__"
+    if not is_loose or name in sys.stdlib_module_names or importlib.machinery.PathFinder.find_spec(name):
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
 def payload_of(policy: LoadedPolicy) -> bytes:
     try:
-        payload: bytes = cloudpickle.dumps(dataclasses.replace(policy, above=None))
+        with _by_value_unless_importable(getattr(policy.policy, "__module__", None) or "__main__"):
+            payload: bytes = cloudpickle.dumps(dataclasses.replace(policy, above=None))
     except Exception as error:
         raise InputError(
             f"Under a deadline the policy runs in a process of its own, and it cannot be sent there: "

@@ -65,7 +65,7 @@ class ModelServer:
             elif isinstance(leaf, ARRAY_SPACES):
                 state.append(path)
         return dataclasses.replace(
-            self, task=name, images=images, state=tuple(state), action_rank=len(actions.shape)
+            self, task=name, images=images, state=tuple(state), action_rank=len(actions.shape or ())
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class ModelServer:
             parts = [np.ravel(dig(observation, path)) for path in self.state]
             payload["state"] = np.concatenate(parts, dtype=np.float32, casting="unsafe")
         reply = self._session.call(lambda client: client.act(payload))
-        actions = reply.get("actions") if isinstance(reply, dict) else None
+        actions: Any = reply.get("actions") if isinstance(reply, dict) else None
         with contextlib.suppress(ValueError):  # a ragged list, which the machine refuses
             if np.ndim(actions) <= self.action_rank:
                 return [actions]
