@@ -119,6 +119,11 @@ def test_a_video_shows_the_episode(name):
     assert not np.array_equal(pictures[0], pictures[-1])
 
 
+def test_nasim_takes_a_policys_numpy_integers():
+    run = raes_gym.evaluate(CASES["nasim"].env, lambda seen: np.int64(3), 2, max_steps=3)
+    assert [each.ending for each in run.episodes] == ["truncated"] * 2
+
+
 def test_gymnaxs_vector_env_records_and_is_scored():
     with contextlib.closing(raes_gym.RaesVectorWrapper(gymnax_cart_poles(), "run")) as envs:
         envs.reset(seed=0)

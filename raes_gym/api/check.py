@@ -67,7 +67,7 @@ class EnvCheck:
 def check(env: EnvName, env_kwargs: Mapping[str, Any] | None = None, *, video: bool = True) -> EnvCheck:
     """Raises only if the env cannot be made. Nothing is kept."""
     with tempfile.TemporaryDirectory() as scratch:
-        tried = _Trial(env, dict(env_kwargs or {}), Path(scratch))
+        tried = _Features(env, dict(env_kwargs or {}), Path(scratch))
         findings = {"recording": _guarded(tried.recording), "evaluation": _guarded(tried.evaluation)}
         for name in ("seeding", "replay", "batching", "success", *(["video"] if video else [])):
             unreached = Finding("not checked", "it needs an evaluation that works")
@@ -88,7 +88,7 @@ def _raised(what: str | None) -> Finding:
     return Finding("falls short", f"{what}", "gymnasium.utils.env_checker.check_env(env) may show the cause.")
 
 
-class _Trial:
+class _Features:
     """Each method tries one feature. All but the first two need `run`."""
 
     def __init__(self, env: EnvName, kwargs: dict[str, Any], scratch: Path) -> None:

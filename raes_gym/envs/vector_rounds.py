@@ -26,6 +26,7 @@ class VectorRounds(ForeignSimulator):
     def __init__(self, envs: VectorEnv[Any, Any, Any], info_keys: Sequence[str] = ()) -> None:
         super().__init__(envs)
         self.info_keys += info_keys
+        self.mode_is_assumed = False  # if it is another, a round merely lacks its last observations
         self._all = np.arange(self.num_envs)
         self._globals = OwnGlobals()
         self._failure: Exception | None = None

@@ -70,7 +70,7 @@ def _calls_step_once(code: types.CodeType | None) -> bool:
 
 def _counted_skip(wrapper: gym.Wrapper[Any, Any, Any, Any]) -> int | None:
     """Steps a copy of the wrapper over a stand-in. The env itself never moves."""
-    stand_in, layer = _StandIn(wrapper.env), wrapper.env
+    stand_in, layer = _StepCounter(wrapper.env), wrapper.env
     replaced = {id(layer): stand_in}
     while isinstance(layer, gym.Wrapper):
         layer = layer.env
@@ -86,7 +86,7 @@ def _counted_skip(wrapper: gym.Wrapper[Any, Any, Any, Any]) -> int | None:
     return counts.pop() if len(counts) == 1 else None
 
 
-class _StandIn(gym.Env[Any, Any]):
+class _StepCounter(gym.Env[Any, Any]):
     """Has the spaces of an env, and counts steps."""
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
