@@ -15,7 +15,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from raes_gym.core.errors import InputError, StorageError, needs_extra, writing
-from raes_gym.runs.store import TemporaryStore, check_document_size
+from raes_gym.runs.document_size import check_document_size
+from raes_gym.runs.local_files import temporary_directory
 
 with needs_extra("s3"):
     from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
@@ -86,7 +87,7 @@ class BucketStore:
         """Downloads the object once for each version that was listed. The copy goes when the store does."""
         with self._downloading:
             name = hashlib.sha256(f"{key}\0{self._versions.get(key)}".encode()).hexdigest()
-            target = self._downloads.path(name)
+            target = self._downloads / name
             if not target.exists():
                 self._patiently(self._download, key, target)
         return target
@@ -152,8 +153,8 @@ class BucketStore:
             yield Path(name)
 
     @cached_property
-    def _downloads(self) -> TemporaryStore:
-        return TemporaryStore()
+    def _downloads(self) -> Path:
+        return temporary_directory(self)
 
     @cached_property
     def _client(self) -> S3Store:

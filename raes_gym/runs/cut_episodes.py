@@ -21,16 +21,7 @@ from raes_gym.runs.part import Part
 from raes_gym.runs.writer import PROGRESS, PROGRESS_ROW, stored_tracks
 
 _MOST_OPEN = 2**20
-_ORIGIN_COLUMNS = (
-    "slot",
-    "lineage",
-    "sequence_number",
-    "trial",
-    "options",
-    "seed",
-    "generator",
-    "action_form",
-)
+_ORIGIN_COLUMNS = (*Entry._fields[1 : Entry._fields.index("ending")], "action_form")
 
 
 @dataclass

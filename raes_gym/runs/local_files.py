@@ -4,9 +4,11 @@ import errno
 import os
 import shutil
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
 from raes_gym.core.errors import StorageError
 from raes_gym.core.io_causes import cause_of
@@ -23,6 +25,13 @@ def accessing(place: object) -> Iterator[None]:
         yield
     except (OSError, MemoryError) as error:
         raise StorageError(f"Cannot read {place}: {cause_of(error)}") from error
+
+
+def temporary_directory(owner: object) -> Path:
+    """A new one, which is removed once nothing refers to `owner`."""
+    path = Path(mkdtemp(prefix="raes-gym-"))
+    weakref.finalize(owner, shutil.rmtree, path, ignore_errors=True)
+    return path
 
 
 def draft_beside(target: Path) -> Path:

@@ -2,16 +2,15 @@
 
 import os
 import re
-import shutil
-import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
-from raes_gym.core.errors import DamagedRun, InputError, writing
-from raes_gym.runs.local_files import accessing, draft_beside, make_directory, publish
+from raes_gym.core.errors import InputError, writing
+from raes_gym.runs.document_size import check_document_size
+from raes_gym.runs.local_files import accessing, draft_beside, make_directory, publish, temporary_directory
 
 Location = str | os.PathLike[str]
 
@@ -42,13 +41,7 @@ class Store(Protocol):
         """A lasting local directory for what was played and could not be published. It need not exist."""
 
 
-MAX_DOCUMENT_BYTES = 2**26
 _OUR_DIRECTORY = re.compile(r"\.|data|signatures|(writers|shards)(/\d+)?")
-
-
-def check_document_size(key: str, size: int) -> None:
-    if size > MAX_DOCUMENT_BYTES:
-        raise DamagedRun(f"{key} is larger than the {MAX_DOCUMENT_BYTES >> 20} MiB that a document may have.")
 
 
 class LocalStore:
@@ -128,8 +121,7 @@ class TemporaryStore(LocalStore):
     lasts = False
 
     def __init__(self) -> None:
-        super().__init__(mkdtemp(prefix="raes-gym-"))
-        weakref.finalize(self, shutil.rmtree, self.root, ignore_errors=True)
+        super().__init__(temporary_directory(self))
 
 
 def open_store(location: Location) -> Store:

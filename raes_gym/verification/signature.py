@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error as EnvelopeError
-from securesystemslib.signer import Key
+from securesystemslib.signer import Key  # type: ignore[attr-defined]
 
 from raes_gym.core.errors import DamagedRun, IncompleteRun
 from raes_gym.core.space_json import MALFORMED, canonical_json
