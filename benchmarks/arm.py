@@ -55,7 +55,7 @@ def speed_row(name, policy):
         envs.reset(seed=0)
         for action in actions:
             observations, *_ = envs.step(action)
-        envs.slots.episodes.log.flush()  # or else its thread would write during the engine's turn
+        envs.shares.flush()  # or else its thread would write during the engine's turn
         assert np.array_equal(observations["object_pos"], cubes[-1])
 
     with tempfile.TemporaryDirectory() as folder:

@@ -23,7 +23,7 @@ LARGEST_IMAGE = 4096
 _DECORATIONS = 1000  # room in a scene beyond the model's geoms and sites, as for tendons
 
 
-class Cameras:
+class CameraRig:
     """Square RGB pictures without shadows or reflections, which are most of a software renderer's work."""
 
     def __init__(self, model: Any, names: Sequence[str], size: int) -> None:

@@ -17,7 +17,7 @@ from raes_gym.core.batches import Indices, Space, children, map_leaves, pick
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.core.opengl import keep_renderers_apart
-from raes_gym.envs.mujoco.cameras import Cameras
+from raes_gym.envs.mujoco.cameras import CameraRig
 from raes_gym.envs.mujoco.data import STATE_FIELDS, Array, Data, Physics
 
 # Rewards, which rows terminated (None if none ever does), and an array for each info key.
@@ -79,13 +79,13 @@ class Robot(gym.Env[Any, Any], EzPickle):
         self.mujoco_renderer = self.renderer_of(self.data)
         self.action_space = spaces.Box(*self._control_ranges().astype(np.float32).T)
         self.setup()
-        self._cameras: Cameras | None = None
+        self._cameras: CameraRig | None = None
         self._physics = _OneSlot(self)
         if not hasattr(self, "observation_space"):
             sample, _ = self.reset_slots(self._physics, _ONLY_SLOT, [np.random.default_rng(0)], None)
             self.observation_space = _unbounded_space(sample)
         if self.cameras:
-            self._cameras = Cameras(self.model, self.cameras, self.image_size)
+            self._cameras = CameraRig(self.model, self.cameras, self.image_size)
             self._observes_a_dict = isinstance(self.observation_space, spaces.Dict)
             self.observation_space = self._space_with(self._cameras)
 
@@ -94,7 +94,7 @@ class Robot(gym.Env[Any, Any], EzPickle):
         ranges: Array = self.model.actuator_ctrlrange
         return np.where(ranges.any(axis=1, keepdims=True), ranges, [-np.inf, np.inf])
 
-    def _space_with(self, cameras: Cameras) -> Space:
+    def _space_with(self, cameras: CameraRig) -> Space:
         own = children(self.observation_space) if self._observes_a_dict else {"state": self.observation_space}
         added: dict[str, Space] = {"images": cameras.space}
         if self.instruction:

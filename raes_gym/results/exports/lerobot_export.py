@@ -16,7 +16,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.space_json import space_from_json
 from raes_gym.core.wording import counted
 from raes_gym.envs.arm import ARM_TASKS
-from raes_gym.envs.mujoco.cameras import LARGEST_IMAGE, Cameras, camera_names
+from raes_gym.envs.mujoco.cameras import LARGEST_IMAGE, CameraRig, camera_names
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
@@ -104,7 +104,7 @@ class _Dataset:
                 f"{table.label} shows its participant no camera, and frames would show what it hides. "
                 "Leave frames out, or export the view 'simulator'."
             )
-        self._cameras: Cameras | None = None
+        self._cameras: CameraRig | None = None
         self._has_success = table.rows["success"].null_count < len(table.rows)
         columns = {"action": self._action.column, **_OUTCOMES}
         if self._features.state:
@@ -178,7 +178,7 @@ class _Dataset:
         model, data = mujoco_part(env, "model"), mujoco_part(env, "data")
         if self._cameras is None and model is not None and data is not None and camera_names(model):
             names = self._shown_cameras if self._bounded else camera_names(model)
-            self._cameras = Cameras(model, names, self._size)
+            self._cameras = CameraRig(model, names, self._size)
         if self._cameras:
             drawn = self._cameras.draw(data.qpos[None], data.mocap_pos[None], data.mocap_quat[None])
             return {name: pictures[0] for name, pictures in drawn.items()}
