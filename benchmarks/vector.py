@@ -158,8 +158,8 @@ def callers_share(env_id, num_envs, round_seconds):
         envs = raes_gym.make_vec(env_id, num_envs, record=folder)
         play = player(envs, env_id, steps_per_round(env_id, num_envs, 2 * round_seconds))
         play()
-        crew, together = envs.shares.crew, []
-        collect = crew.collect
+        processes, together = envs.shares.processes, []
+        collect = processes.collect
 
         def timed_collect(orders):
             start = time.perf_counter()
@@ -167,7 +167,7 @@ def callers_share(env_id, num_envs, round_seconds):
             together.append(time.perf_counter() - start)
             return results
 
-        crew.collect = timed_collect
+        processes.collect = timed_collect
         whole = timed(play)
         share = 1 - sum(together) / whole
         envs.close()

@@ -10,7 +10,7 @@ from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, ScenarioError, needs_extra
 from raes_gym.envs.above_view import ViewVectorEnv, lift_wrappers
 from raes_gym.envs.shares.group import ShareGroup
-from raes_gym.envs.shares.player import VectorPlan
+from raes_gym.envs.shares.share_slots import VectorPlan
 from raes_gym.envs.source import MAX_SLOTS, Env, EnvName, EnvSource
 from raes_gym.envs.vector_env import RaesVectorEnv
 from raes_gym.runs.destination import Destination

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from raes_gym.core.batches import Indices, unstack
 from raes_gym.core.endings import success_in
 from raes_gym.envs.shares.info_columns import FINAL, LATEST, TOTALS, dict_format
-from raes_gym.envs.shares.player import Played
+from raes_gym.envs.shares.share_slots import VectorResult
 from raes_gym.envs.vector_env import RaesVectorEnv
 from raes_gym.stepping.reset_arguments import seeds_of
 
@@ -104,7 +104,7 @@ class RaesVecEnv(VecEnv):
             self.reset_infos[slot] = info
         return played.observations
 
-    def _note_endings(self, played: Played, ended: Indices, infos: list[Info]) -> None:
+    def _note_endings(self, played: VectorResult, ended: Indices, infos: list[Info]) -> None:
         """SB3 has an ending's info where Gymnasium has that of the reset."""
         seconds = round(time.time() - self._made_at, 6)
         for slot, info, totals, observation in zip(

@@ -12,7 +12,7 @@ from raes_gym.core.batches import unstack
 from raes_gym.core.errors import cannot_copy
 from raes_gym.envs.shares.group import ShareGroup
 from raes_gym.envs.shares.info_columns import FINAL, LATEST, vector_format
-from raes_gym.envs.shares.player import Played
+from raes_gym.envs.shares.share_slots import VectorResult
 from raes_gym.stepping import env_attributes
 from raes_gym.stepping.reset_arguments import seeds_of, slots_to_reset
 
@@ -28,14 +28,14 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
         self.shares = shares
         self.slots = shares.machine  # this process's own
         self.engine = simulator.engine
-        self.workers = len(shares.layout.shares)
+        self.workers = len(shares.spread.shares)
         self.num_envs = shares.num_envs
         self.autoreset_mode = shares.mode
         self.metadata = {**simulator.metadata, "autoreset_mode": shares.mode}
         self.render_mode = simulator.render_mode
         self.spec = simulator.spec
-        self.single_observation_space = shares.player.observation_space
-        self.single_action_space = copy.deepcopy(shares.player.action_space)  # it has a generator of its own
+        self.single_observation_space = shares.own.observation_space
+        self.single_action_space = copy.deepcopy(shares.own.action_space)  # it has a generator of its own
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         weakref.finalize(self, shares.seal)
@@ -93,7 +93,7 @@ class RaesVectorEnv(VectorEnv[Any, Any, Any]):
     def _of_each(self, method: str, *arguments: Any) -> tuple[Any, ...]:
         return tuple(self.shares.ask(method, range(self.num_envs), *arguments))
 
-    def _final_infos(self, played: Played) -> dict[str, Any]:
+    def _final_infos(self, played: VectorResult) -> dict[str, Any]:
         ended = played.terminated | played.truncated
         final_obs = np.full(self.num_envs, None, object)
         final_obs[ended] = np.fromiter(

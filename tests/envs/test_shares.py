@@ -23,10 +23,10 @@ from hypothesis import strategies as st
 import raes_gym
 from raes_gym import ActionRefused, Ending, RaesGymError, open_run
 from raes_gym.core.workers import WorkerLost, import_path
-from raes_gym.envs.shares import layout
-from raes_gym.envs.shares.board import Board, nameless_file
+from raes_gym.envs.shares import spread
 from raes_gym.envs.shares.info_columns import LATEST, Tabulator, dict_format, vector_format
-from raes_gym.envs.shares.player import Played, VectorPlan
+from raes_gym.envs.shares.share_slots import VectorPlan, VectorResult
+from raes_gym.envs.shares.shared_arrays import SharedArrays, nameless_file
 from raes_gym.envs.source import EnvSource
 from raes_gym.scenarios.scenario import example_scenarios
 from tests.toy import SPACES, Sampler, assert_same, play_vector
@@ -100,23 +100,23 @@ def test_any_infos_join_as_gymnasium_joins_them(steps):
     shares, space = [range(2), range(2, 3), range(3, 5)], spaces.Discrete(2)
     theirs = gym.vector.VectorEnv()
     theirs.num_envs = 5
-    with nameless_file() as memory:
-        boards = [Board(memory.fileno(), (space, space), shares, own) for own in range(3)]
+    with nameless_file() as file:
+        views = [SharedArrays(file.fileno(), (space, space), shares, own) for own in range(3)]
     for infos in steps:
         expected, leftovers = {}, []
         for slot, info in enumerate(infos):
             theirs._add_info(expected, info, slot)
-        for board, rows in zip(boards, shares, strict=True):
+        for memory, rows in zip(views, shares, strict=True):
             columns, zeros = {}, np.zeros(len(rows), int)
             own = np.arange(len(rows)), infos[rows.start : rows.stop]
             Tabulator(len(rows), copies=False).add(columns, LATEST, own)
-            leftovers.append(board.write(Played(zeros, zeros, zeros, zeros, columns)))
-        joined = boards[0].read(leftovers, with_last=False).infos
+            leftovers.append(memory.write(VectorResult(zeros, zeros, zeros, zeros, columns)))
+        joined = views[0].read(leftovers, with_last=False).infos
         np.testing.assert_equal(dict_format(joined, LATEST, 5), infos)
         assert_same(sorted_keys(vector_format(joined, LATEST)), sorted_keys(expected))
-        lacking = boards[0].lacks(joined)
-        for board in boards:
-            board.add(lacking)
+        lacking = views[0].lacks(joined)
+        for memory in views:
+            memory.add(lacking)
 
 
 def sorted_keys(infos):
@@ -268,7 +268,7 @@ def test_no_worker_outlives_a_script_that_has_no_main_guard(ending, sealed):
 
 
 def test_by_default_an_env_that_workers_cannot_make_alike_stays_here(monkeypatch):
-    monkeypatch.setattr(layout, "usable_cores", lambda: 2)
+    monkeypatch.setattr(spread, "usable_cores", lambda: 2)
     monkeypatch.setitem(sys.modules, "only_here", types.SimpleNamespace(Env=CartPoleEnv))
     envs = raes_gym.make_vec(EnvSpec("OnlyHere-v0", "only_here:Env"), 32)
     assert (envs.workers, envs.reset()[0].shape) == (1, (32, 4))
@@ -313,9 +313,9 @@ class Homebound(Puppet):
     ],
 )
 def test_the_default_is_a_plain_rule(monkeypatch, env, slots, options, expected):
-    monkeypatch.setattr(layout, "usable_cores", lambda: 8)
+    monkeypatch.setattr(spread, "usable_cores", lambda: 8)
     source = EnvSource.of(env, options.get("kwargs"), options.get("wrappers", ()))
     plan = VectorPlan(source, slots, AutoresetMode.NEXT_STEP, None, [], for_sb3=False)
-    shares, threads, spins = layout.layout_of(plan, options.get("workers"), options.get("threads"))
+    shares, threads, spins = spread.spread_of(plan, options.get("workers"), options.get("threads"))
     assert (len(shares), threads, spins) == expected
     assert [slot for share in shares for slot in share] == list(range(slots))

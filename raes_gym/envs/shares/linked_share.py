@@ -1,4 +1,4 @@
-"""A share at the board. A worker holds one, and so does the caller."""
+"""A share that is linked to the shared arrays. A worker holds one, and so does the caller."""
 
 import functools
 import inspect
@@ -9,9 +9,9 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.leaves import ACTION_DTYPES
-from raes_gym.envs.shares.board import Board, Leftovers
 from raes_gym.envs.shares.info_columns import Heading
-from raes_gym.envs.shares.player import SharePlayer, VectorPlan
+from raes_gym.envs.shares.share_slots import ShareSlots, VectorPlan
+from raes_gym.envs.shares.shared_arrays import Leftovers, SharedArrays
 
 FLUSH_FIRST = len(ACTION_DTYPES)  # added to the cue for a step, which is the index of its actions' dtype
 
@@ -20,50 +20,52 @@ class StaysInItsProcess:
     """Stands for a method of an env, which would take a copy of the env along."""
 
 
-class Seat:
-    board: Board
+class LinkedShare:
+    memory: SharedArrays
 
-    def __init__(self, player: SharePlayer, rows: range) -> None:
-        self._player, self._rows = player, slice(rows.start, rows.stop)
+    def __init__(self, share: ShareSlots, rows: range) -> None:
+        self._share, self._rows = share, slice(rows.start, rows.stop)
 
     @classmethod
-    def in_worker(cls, plan: VectorPlan, rows: range, threads: int, specs: dict[str, EnvSpec]) -> "Seat":
+    def in_worker(
+        cls, plan: VectorPlan, rows: range, threads: int, specs: dict[str, EnvSpec]
+    ) -> "LinkedShare":
         gym.registry.update(specs)
-        return cls(SharePlayer(plan, rows, threads), rows)
+        return cls(ShareSlots(plan, rows, threads), rows)
 
     def join(self, descriptor: int, shares: Sequence[range], own: int) -> None:
-        spaces = self._player.observation_space, self._player.action_space
-        self.board = Board(descriptor, spaces, shares, own)
+        spaces = self._share.observation_space, self._share.action_space
+        self.memory = SharedArrays(descriptor, spaces, shares, own)
 
     def identity(self) -> tuple[str, str]:
-        machine = self._player.machine
+        machine = self._share.machine
         return machine.simulator.engine, machine.task.checksum
 
     def add_columns(self, headings: list[Heading]) -> None:
-        self.board.add(headings)
+        self.memory.add(headings)
 
     def reset(self, *arguments: Any) -> Leftovers | None:
         try:
-            return self.board.write(self._player.reset(*arguments))
+            return self.memory.write(self._share.reset(*arguments))
         finally:
             self._show_running()
 
     def on_cue(self, cue: int) -> Leftovers | None:
         flush_first, dtype = divmod(cue, FLUSH_FIRST)
-        return self.step(self.board.actions[dtype][self._rows].copy(), bool(flush_first))
+        return self.step(self.memory.actions[dtype][self._rows].copy(), bool(flush_first))
 
     def step(self, actions: Any, flush_first: bool) -> Leftovers | None:
         try:
             if flush_first:
-                self._player.flush()
-            return self.board.write(self._player.step(actions))
+                self._share.flush()
+            return self.memory.write(self._share.step(actions))
         finally:
             self._show_running()
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Call any other method of the player."""
+        """Call any other method of the share."""
         try:
-            result = getattr(self._player, method)(*arguments)
+            result = getattr(self._share, method)(*arguments)
         finally:
             self._show_running()
         if method == "get_attr" and self._rows.start:
@@ -72,12 +74,12 @@ class Seat:
 
     def close(self) -> None:
         try:
-            self._player.machine.close()
+            self._share.machine.close()
         finally:
-            self._player.machine.simulator.close()
+            self._share.machine.simulator.close()
 
     def _show_running(self) -> None:
-        self.board.running[self._rows] = self._player.machine.running
+        self.memory.running[self._rows] = self._share.machine.running
 
 
 def _is_method(value: Any) -> bool:

@@ -34,7 +34,7 @@ class VectorPlan:
     for_sb3: bool  # its infos are copies, and hold each episode's totals
 
 
-class Played(NamedTuple):
+class VectorResult(NamedTuple):
     """What a reset or step gave, with a row for each slot. The receiver owns it."""
 
     observations: Any
@@ -45,7 +45,7 @@ class Played(NamedTuple):
     last_observations: Any = None  # under `same_step`, with a row for each slot that ended, if any did
 
 
-class SharePlayer:
+class ShareSlots:
     """Plays the slots `rows` of a vector env. Its methods count slots from its own first."""
 
     def __init__(self, plan: VectorPlan, rows: range, threads: int) -> None:
@@ -71,7 +71,9 @@ class SharePlayer:
         assert isinstance(recorder, Recorder)
         return recorder.writer_number
 
-    def reset(self, slots: Indices, seeds: Sequence[int | None], options: dict[str, Any] | None) -> Played:
+    def reset(
+        self, slots: Indices, seeds: Sequence[int | None], options: dict[str, Any] | None
+    ) -> VectorResult:
         """`slots` may be empty."""
         columns: Columns = {}
         try:
@@ -82,9 +84,9 @@ class SharePlayer:
         if self._totals:
             self._totals.returns[slots] = 0
         flags = np.zeros(len(self._all), bool)
-        return Played(self.machine.observe(self._all), np.zeros(len(self._all)), flags, flags, columns)
+        return VectorResult(self.machine.observe(self._all), np.zeros(len(self._all)), flags, flags, columns)
 
-    def step(self, actions: Any) -> Played:
+    def step(self, actions: Any) -> VectorResult:
         """If one slot's env raises, the others still step and are recorded; then the exception is raised."""
         machine = self.machine
         moving, opening = self._all, None
@@ -106,7 +108,9 @@ class SharePlayer:
         if step.errors:
             raise step.errors[min(step.errors)]
         observations = machine.observe(self._all)
-        return Played(observations, step.rewards, step.terminated, step.truncated, columns, last_observations)
+        return VectorResult(
+            observations, step.rewards, step.terminated, step.truncated, columns, last_observations
+        )
 
     def interrupt(self) -> None:
         self.machine.abort(self._all, INTERRUPTED)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from raes_gym.core.batches import ARRAY_SPACES, Space, dig, leaves, map_leaves
 from raes_gym.core.leaves import ACTION_DTYPES
 from raes_gym.envs.shares.info_columns import Column, Columns, Heading, blank_column
-from raes_gym.envs.shares.player import Played
+from raes_gym.envs.shares.share_slots import VectorResult
 
 _CACHE_LINE = 64
 # Room for infos, of which only what is used takes memory. What does not fit travels as a pickle.
@@ -31,7 +31,7 @@ def nameless_file() -> IO[bytes]:
 
 
 class Leftovers(NamedTuple):
-    """What one share's result holds that has no place on the board."""
+    """What one share's result holds that has no place in the shared arrays."""
 
     observations: list[Any]  # of each leaf of the space; None for an array
     last_observations: list[Any] | None
@@ -39,10 +39,10 @@ class Leftovers(NamedTuple):
     infos: Columns
 
 
-class Board:
+class SharedArrays:
     """Arrays with a row for each slot. Each process has an object of its own, which writes one share's rows.
 
-    A cue or reply between processes orders all reads and writes, so the board needs no lock.
+    A cue or reply between processes orders all reads and writes, so they need no lock.
     """
 
     def __init__(
@@ -92,7 +92,7 @@ class Board:
             self._numbers[heading] = len(self._columns)
             self._columns.append((heading, (values, mask), (values[self._rows], mask[self._rows])))
 
-    def write(self, played: Played) -> Leftovers | None:
+    def write(self, played: VectorResult) -> Leftovers | None:
         rows = self._rows
         self._rewards[rows] = played.rewards
         self._terminated[rows] = played.terminated
@@ -107,7 +107,7 @@ class Board:
             return None
         return Leftovers(observations, last, list(played.infos), infos)
 
-    def read(self, leftovers: Sequence[Leftovers | None], with_last: bool) -> Played:
+    def read(self, leftovers: Sequence[Leftovers | None], with_last: bool) -> VectorResult:
         """A copy of what all shares have written."""
         terminated, truncated = self._terminated.copy(), self._truncated.copy()
         given = list(filter(None, leftovers))
@@ -116,7 +116,7 @@ class Board:
         if with_last and len(ended := (terminated | truncated).nonzero()[0]):
             last = self._read_leaves(self._last, ended, [each.last_observations for each in given])
         infos = self._read_mixed_infos(leftovers) if given else self._read_infos(0, len(self._shares))
-        return Played(observations, self._rewards.copy(), terminated, truncated, infos, last)
+        return VectorResult(observations, self._rewards.copy(), terminated, truncated, infos, last)
 
     def _write_leaves(self, arrays: list[Any], batch: Any, chosen: Any) -> list[Any]:
         others = []

@@ -12,16 +12,16 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import EpisodeNotRunning, InputError, describe
 from raes_gym.core.workers import Worker, WorkerLost, call_message
 from raes_gym.envs.registrations import by_value, registrations
-from raes_gym.envs.shares.board import nameless_file
 from raes_gym.envs.shares.ctrl_c import CtrlCHeldBack
-from raes_gym.envs.shares.player import SharePlayer, VectorPlan
-from raes_gym.envs.shares.seat import Seat
+from raes_gym.envs.shares.linked_share import LinkedShare
+from raes_gym.envs.shares.share_slots import ShareSlots, VectorPlan
+from raes_gym.envs.shares.shared_arrays import nameless_file
 from raes_gym.runs import documents
 from raes_gym.runs.documents import HEADER, Header, Share, writer_key
 from raes_gym.runs.recovery import recover_writer
 from raes_gym.runs.store import LocalStore
 
-# A method of `Seat` with its arguments, or None for a share that has nothing to do.
+# A method of `LinkedShare` with its arguments, or None for a share that has nothing to do.
 Order = tuple[Any, ...] | None
 
 _SPIN_SECONDS = 0.002  # outlasts most differences between shares, and a small policy's forward pass
@@ -32,8 +32,8 @@ class CannotSpread(InputError):
     """The env cannot be made in a worker as it is made here."""
 
 
-class Crew:
-    """`shares[0]` is played by `player` in this process, and each of the others by a worker."""
+class ShareProcesses:
+    """`shares[0]` is `own`, in this process, and each of the others by a worker."""
 
     def __init__(self, plan: VectorPlan, shares: Sequence[range], threads: int, spins: bool) -> None:
         self._plan, self._shares = plan, shares
@@ -41,25 +41,25 @@ class Crew:
         self._first_writer: int | None = None
         self._owner, self.closed = os.getpid(), False
         self._ctrl_c_held_back = CtrlCHeldBack()
-        with nameless_file() as memory, contextlib.ExitStack() as on_failure:
+        with nameless_file() as file, contextlib.ExitStack() as on_failure:
             on_failure.callback(self._end_workers, 0)
-            start = functools.partial(self._start, memory.fileno(), threads, _SPIN_SECONDS * spins)
+            start = functools.partial(self._start, file.fileno(), threads, _SPIN_SECONDS * spins)
             if not (is_function := callable(plan.source.origin)):
                 start([])  # while this process builds its own share
-            self.player = SharePlayer(plan, shares[0], threads)
-            on_failure.callback(self.player.machine.simulator.close)
+            self.own = ShareSlots(plan, shares[0], threads)
+            on_failure.callback(self.own.machine.simulator.close)
             if is_function:  # it may name an id that only this process has registered
-                start([self.player.machine.task.env.name])
-            self.seat = Seat(self.player, shares[0])
-            self.seat.join(memory.fileno(), shares, 0)
-            self._seat_workers(memory.fileno())
+                start([self.own.machine.task.env.name])
+            self.link = LinkedShare(self.own, shares[0])
+            self.link.join(file.fileno(), shares, 0)
+            self._link_workers(file.fileno())
             on_failure.pop_all()
 
     def begin_recording(self) -> None:
         """The caller's writer comes first, as episode ids start with its number."""
         if self._plan.destination and self._first_writer is None:
             self._check_usable()
-            self._first_writer = first = self.player.begin_recording(None)
+            self._first_writer = first = self.own.begin_recording(None)
             termination.close_at_termination(self)
             self.do([None, *[("ask", "begin_recording", first)] * len(self._workers)])
 
@@ -97,14 +97,14 @@ class Crew:
             "PYTHONWARNINGS": "ignore"
         }  # the caller's share gives the same warnings, through its filters
         for rows in self._shares[1:]:
-            make = functools.partial(Seat.in_worker, plan, rows, threads, registrations(ids))
+            make = functools.partial(LinkedShare.in_worker, plan, rows, threads, registrations(ids))
             try:
                 self._workers.append(Worker(make, variables=quiet, descriptors=[descriptor], spin=spin))
             except Exception as error:
                 raise _cannot_spread(describe(error)) from error
 
-    def _seat_workers(self, descriptor: int) -> None:
-        identity = self.seat.identity()
+    def _link_workers(self, descriptor: int) -> None:
+        identity = self.link.identity()
         for number, worker in enumerate(self._workers, 1):
             try:
                 worker.receive()
@@ -143,9 +143,9 @@ class Crew:
         errors: dict[int, BaseException] = {}
         try:
             if isinstance(orders, int):
-                results[0] = self.seat.on_cue(orders)
+                results[0] = self.link.on_cue(orders)
             elif orders[0]:
-                results[0] = getattr(self.seat, orders[0][0])(*orders[0][1:])
+                results[0] = getattr(self.link, orders[0][0])(*orders[0][1:])
         except BaseException as error:
             errors[0] = error
         for number, worker in enumerate(self._workers, 1):
@@ -183,7 +183,7 @@ class Crew:
             rest.callback(self._end_workers, _PATIENCE_SECONDS)
             for worker in asked:
                 rest.callback(_await_seal, worker)
-            self.player.machine.close()
+            self.own.machine.close()
 
     def _end_workers(self, patience: float) -> None:
         for worker in self._workers:

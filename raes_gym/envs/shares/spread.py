@@ -16,7 +16,7 @@ from raes_gym.core.checks import whole_number
 from raes_gym.core.workers import usable_cores
 from raes_gym.envs.global_generators import OwnGlobals, global_states
 from raes_gym.envs.mujoco.catalog import batched_task
-from raes_gym.envs.shares.player import VectorPlan
+from raes_gym.envs.shares.share_slots import VectorPlan
 from raes_gym.envs.source import MAX_SLOTS, EnvSource
 
 MOST_WORKERS = 1024
@@ -24,13 +24,13 @@ MOST_WORKERS = 1024
 FEWEST_SLOTS, FEWEST_SLOTS_EACH = 32, 4
 
 
-class Layout(NamedTuple):
+class Spread(NamedTuple):
     shares: list[range]  # the slots of each process
     threads: int  # of the batched engine in each
     spins: bool  # whether every process has a core to wait on
 
 
-def layout_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Layout:
+def spread_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Spread:
     """`threads` is the number of cores to use, in all processes together."""
     usable, slots = usable_cores(), plan.num_envs
     cores = usable if threads is None else whole_number("threads", threads, 1, MAX_SLOTS)
@@ -42,7 +42,7 @@ def layout_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Lay
         count = 1
     edges = [slots * number // count for number in range(count + 1)]
     each = max(cores // count, 1)
-    return Layout(list(itertools.starmap(range, itertools.pairwise(edges))), each, count * each <= usable)
+    return Spread(list(itertools.starmap(range, itertools.pairwise(edges))), each, count * each <= usable)
 
 
 def _is_the_same_anywhere(source: EnvSource) -> bool:
