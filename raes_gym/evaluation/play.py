@@ -20,11 +20,11 @@ from raes_gym.envs.above_view import WrappedRows
 from raes_gym.episodes.task import ACTIONS
 from raes_gym.evaluation.chunks import steps_of_batch, steps_of_chunk
 from raes_gym.evaluation.input_notes import ABOVE_VIEW, MaskNotes, text_of_wrappers
-from raes_gym.evaluation.policies.participant import (
+from raes_gym.evaluation.policies.loaded_policy import (
     MASKS,
     POLICY_FAILURES,
-    Participant,
     PolicyLost,
+    PreparedPolicy,
     failure_text,
 )
 from raes_gym.evaluation.stopwatch import Stopwatch
@@ -33,7 +33,7 @@ from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.single_slot import SingleSlot, Transition
 
 
-def play(slots: EpisodeSlots, policy: Participant, trials: Sequence[PlannedTrial]) -> None:
+def play(slots: EpisodeSlots, policy: PreparedPolicy, trials: Sequence[PlannedTrial]) -> None:
     """`slots` has a slot for each row that gets a trial, and is a `SingleSlot` for a plain policy."""
     rows = _OneRow(slots, policy) if isinstance(slots, SingleSlot) else _Rows(slots, policy)
     count = len(slots.all)
@@ -66,7 +66,7 @@ def submit(slot: SingleSlot, action: Any) -> Transition | Outcome:
 class _Rows:
     """A batched policy. Rows without a slot, and those that are done, are padding."""
 
-    def __init__(self, slots: EpisodeSlots, policy: Participant) -> None:
+    def __init__(self, slots: EpisodeSlots, policy: PreparedPolicy) -> None:
         self._slots = slots
         self._width = policy.width
         self._act, self._reset_policy = policy.act, policy.reset

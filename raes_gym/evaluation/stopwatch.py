@@ -3,7 +3,7 @@
 import numpy as np
 
 from raes_gym.core.batches import Indices
-from raes_gym.evaluation.policies.participant import Participant
+from raes_gym.evaluation.policies.loaded_policy import PreparedPolicy
 
 
 class Stopwatch:
@@ -12,7 +12,7 @@ class Stopwatch:
     The same slots share all calls between two endings, so those are summed once, in plain numbers.
     """
 
-    def __init__(self, policy: Participant, slots: int) -> None:
+    def __init__(self, policy: PreparedPolicy, slots: int) -> None:
         self._policy, self._deadlines = policy, policy.deadlines
         self._totals, self._longest = np.zeros(slots), np.zeros(slots)
         self._followed = np.zeros(slots, bool)

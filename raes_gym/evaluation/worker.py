@@ -12,8 +12,8 @@ from raes_gym.episodes.recipe import Seeding
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.loading import LoadedPolicy
+from raes_gym.evaluation.policies.preparation import prepared, refuse_memory
 from raes_gym.evaluation.policies.process_state import borrowed_globals
-from raes_gym.evaluation.policies.seat import refuse_memory, seated
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
 from raes_gym.stepping.machine import EpisodeSlots
@@ -53,7 +53,7 @@ def work(job: Job, attempt: Attempt, threads: int | None = None) -> bool:
         slots = simulator.num_envs
         stack.callback(simulator.close)
         has_masks = bool(task.bounds) or simulator.has_masks
-        participant = stack.enter_context(seated(policy, task, request.rules, has_masks))
+        participant = stack.enter_context(prepared(policy, task, request.rules, has_masks))
         if not claim(accepted, attempt):
             return False
         provenance = Provenance.here(simulator.engine, simulator.model, task.env, policy.versions)

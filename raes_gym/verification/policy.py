@@ -22,12 +22,12 @@ from raes_gym.evaluation.input_notes import ABOVE_VIEW, wrappers_of_text
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.apart import WARM_UP_DEADLINES, WARM_UP_SECONDS
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
-from raes_gym.evaluation.policies.seat import seated
+from raes_gym.evaluation.policies.preparation import prepared
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import ParticipantRules, PlannedTrial
 from raes_gym.verification.claim import Claim, Status, claim_of
-from raes_gym.verification.stored_episodes import Choices, feeding_machine
+from raes_gym.verification.stored_episodes import ChosenActions, feeding_machine
 
 _EPISODES_AT_ONCE = 1024  # of a recording
 
@@ -159,13 +159,13 @@ class _Check:
         self, policy: LoadedPolicy, episodes: Sequence[Episode], seeds: Sequence[int], slots: int
     ) -> Iterator[_Difference]:
         task = episodes[0].task
-        log = Choices(task)
+        log = ChosenActions(task)
         machine = feeding_machine(
             episodes, log, slots if policy.batched else None, self._place == "in_process"
         )
         trials = [PlannedTrial(k, k, seed) for k, seed in enumerate(seeds)]
         at_once = self._vector_slots(task) or len(trials)
-        with seated(policy, task, self._rules, machine.has_masks) as participant:
+        with prepared(policy, task, self._rules, machine.has_masks) as participant:
             for first in range(0, len(trials), at_once):
                 play(machine, participant, trials[first : first + at_once])
         for place, chosen, outcome in log.by_episode():

@@ -86,7 +86,7 @@ class _NotedMasksOfOne(_NotedMasks, SingleSlot):
     pass
 
 
-class Choices(Log):
+class ChosenActions(Log):
     """What a policy chose in each episode."""
 
     def __init__(self, task: Task) -> None:
@@ -119,7 +119,7 @@ class Choices(Log):
 
 
 def feeding_machine(
-    episodes: Sequence[Episode], log: Choices, slots: int | None, was_in_process: bool
+    episodes: Sequence[Episode], log: ChosenActions, slots: int | None, was_in_process: bool
 ) -> EpisodeSlots:
     """`slots` is None for a plain policy. Trial k, with the seed k, plays `episodes[k]`."""
     task = episodes[0].task

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from raes_gym import evaluate
 from raes_gym.core.errors import InputError
 from raes_gym.evaluation.policies.loading import policy_for
-from raes_gym.evaluation.policies.seat import may_spread
+from raes_gym.evaluation.policies.preparation import may_spread
 from tests.evaluation.support import WALK, Noisy
 
 

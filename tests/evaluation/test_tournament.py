@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import raes_gym
-from raes_gym.evaluation.policies import apart, channel
+from raes_gym.evaluation.policies import apart, policy_pipe
 from tests.runs.test_signature import make_keys
 
 SEED = 2**100 + 17
@@ -140,12 +140,12 @@ def test_the_policys_process_differs_by_no_byte_when_only_hidden_values_do(monke
             sent.append(pickle.dumps(message))
             super().send(*message)
 
-    def send(self, message, until, send=channel.Channel.send):
+    def send(self, message, until, send=policy_pipe.PolicyPipe.send):
         sent.append(message)
         send(self, message, until)
 
     monkeypatch.setattr(apart, "Worker", Watched)
-    monkeypatch.setattr(channel.Channel, "send", send)
+    monkeypatch.setattr(policy_pipe.PolicyPipe, "send", send)
 
     def handed(salt):
         sent.clear()

@@ -20,9 +20,9 @@ import cloudpickle
 from raes_gym.core.errors import InputError, describe
 from raes_gym.core.workers import Worker
 from raes_gym.evaluation.policies.apart_process import ACT, EXITED, NEW_SHARD, RESET, PolicyHost
-from raes_gym.evaluation.policies.channel import Channel, packed, read_reply
+from raes_gym.evaluation.policies.loaded_policy import Deadlines, LoadedPolicy, PolicyFailed, PolicyLost
 from raes_gym.evaluation.policies.memory import Call
-from raes_gym.evaluation.policies.participant import Deadlines, LoadedPolicy, PolicyFailed, PolicyLost
+from raes_gym.evaluation.policies.policy_pipe import PolicyPipe, packed, read_reply
 
 LOAD_SECONDS = 600
 WARM_UP_SECONDS, WARM_UP_DEADLINES = 10, 20  # a warm-up may take the longer of the two
@@ -93,8 +93,8 @@ class PolicyApart:
         self._seed, began = None, perf_counter()
         until = began + allowed + _GRACE_SECONDS
         try:
-            process.channel.send(message, until)
-            seconds, failure, action = read_reply(process.channel.receive(until))
+            process.pipe.send(message, until)
+            seconds, failure, action = read_reply(process.pipe.receive(until))
         except TimeoutError:
             seconds, failure, action = perf_counter() - began, None, None
         except Exception as error:
@@ -139,8 +139,8 @@ class PolicyApart:
                 self._warms_up, process = False, _Process(self._payload)
         process.worker.send("serve")
         try:
-            process.channel.send(pickle.dumps((NEW_SHARD, None, [None], {})), math.inf)
-            process.channel.receive(perf_counter() + LOAD_SECONDS)
+            process.pipe.send(pickle.dumps((NEW_SHARD, None, [None], {})), math.inf)
+            process.pipe.receive(perf_counter() + LOAD_SECONDS)
         except OSError:
             raise PolicyLost(f"The policy's process {process.fate()}.") from None
         self._process = process
@@ -152,14 +152,14 @@ class _Process:
 
     def __init__(self, payload: bytes) -> None:
         ours, theirs = socket.socketpair()
-        self.channel = Channel(ours)
+        self.pipe = PolicyPipe(ours)
         with theirs:
             self.worker = Worker(
                 functools.partial(PolicyHost, payload, theirs.fileno()),
                 descriptors=[theirs.fileno()],
                 variables=dict.fromkeys(name for name in os.environ if name.startswith("RAES_GYM_")),
             )
-        self.close = weakref.finalize(self, _end, self.worker, self.channel, os.getpid())
+        self.close = weakref.finalize(self, _end, self.worker, self.pipe, os.getpid())
         try:
             self.worker.receive(LOAD_SECONDS)
         except Exception as error:
@@ -179,10 +179,10 @@ class _Process:
         return f"ended with signal {-status}" if status < 0 else f"ended with exit status {status}"
 
 
-def _end(worker: Worker, channel: Channel, owner: int) -> None:
+def _end(worker: Worker, pipe: PolicyPipe, owner: int) -> None:
     if os.getpid() == owner:  # and not a fork of it
         worker.close()
-        channel.close()
+        pipe.close()
 
 
 @contextlib.contextmanager

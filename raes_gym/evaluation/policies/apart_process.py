@@ -11,9 +11,9 @@ from time import perf_counter
 import cloudpickle
 import numpy as np
 
-from raes_gym.evaluation.policies.channel import Channel, unpacked, write_reply
+from raes_gym.evaluation.policies.loaded_policy import POLICY_FAILURES, LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.memory import Call, Memory
-from raes_gym.evaluation.policies.participant import POLICY_FAILURES, LoadedPolicy, failure_text
+from raes_gym.evaluation.policies.policy_pipe import PolicyPipe, unpacked, write_reply
 
 ACT, RESET, NEW_SHARD = range(3)
 EXITED = "exited:"  # begins a failure after which the process is to be replaced
@@ -22,7 +22,7 @@ EXITED = "exited:"  # begins a failure after which the process is to be replaced
 class PolicyHost:
     def __init__(self, payload: bytes, descriptor: int) -> None:
         os.set_inheritable(descriptor, False)  # or the policy's children would hide its crash
-        self._channel = Channel(socket.socket(fileno=descriptor))
+        self._pipe = PolicyPipe(socket.socket(fileno=descriptor))
         self._loaded: LoadedPolicy = cloudpickle.loads(payload)
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
@@ -42,10 +42,10 @@ class PolicyHost:
 
     def serve(self) -> None:
         """Answer until the evaluation hangs up."""
-        channel, act = self._channel, self._policy.act
+        pipe, act = self._pipe, self._policy.act
         with contextlib.suppress(ConnectionError):
             while True:
-                kind, seed, given, masks = pickle.loads(channel.receive(math.inf))
+                kind, seed, given, masks = pickle.loads(pipe.receive(math.inf))
                 if seed is not None:
                     self._policy.seed(seed)
                 given, action = unpacked(given), None
@@ -62,4 +62,4 @@ class PolicyHost:
                 except POLICY_FAILURES as error:
                     mark = EXITED if isinstance(error, SystemExit) else ""
                     reply = write_reply(perf_counter() - began, mark + failure_text(error), None)
-                channel.send(reply, math.inf)
+                pipe.send(reply, math.inf)

@@ -15,8 +15,8 @@ from raes_gym.envs.arm.experts import expert_for
 from raes_gym.envs.references import object_named
 from raes_gym.envs.source import MAX_SLOTS
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.model_server import SCHEMES, ModelServer
-from raes_gym.evaluation.policies.participant import LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
 from raes_gym.evaluation.policies.torch_module import is_pinned, is_torch_module, torch_digest

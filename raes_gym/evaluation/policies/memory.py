@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 
-from raes_gym.evaluation.policies.participant import POLICY_FAILURES, LoadedPolicy, failure_text
+from raes_gym.evaluation.policies.loaded_policy import POLICY_FAILURES, LoadedPolicy, failure_text
 
 Call: TypeAlias = tuple[Any, dict[str, Any]]  # an observation and its masks
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from raes_gym.core.batches import ARRAY_SPACES, KeyPath, Space, dig, leaves
 from raes_gym.core.errors import InputError, ServerUnreachable, needs_extra
-from raes_gym.evaluation.policies.participant import PolicyFailed
+from raes_gym.evaluation.policies.loaded_policy import PolicyFailed
 
 SCHEMES = ("ws://", "wss://")
 REPLY_SECONDS = 30.0  # vla-eval's own default, for an evaluation with no deadline

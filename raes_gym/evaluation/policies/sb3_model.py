@@ -25,7 +25,7 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.model import json_checksum
 from raes_gym.core.space_json import space_to_json
 from raes_gym.evaluation.policies.process_state import borrowed_globals
-from raes_gym.evaluation.policies.sb3_layout import Layout
+from raes_gym.evaluation.policies.sb3_stacking import Stacking
 from raes_gym.evaluation.policies.torch_module import is_plain
 
 _OWN_PACKAGES = ("stable_baselines3.", "sb3_contrib.", "torch.")
@@ -278,8 +278,8 @@ def _normalisers(given: Any, space: Space, frames: int | None) -> Normalisers:
 
 def _could_feed(shape: Any, taken: Any, frames: int | None) -> bool:
     """SB3 may have moved an image's channels, or stacked frames, above the normaliser."""
-    layout = Layout.between(shape, taken)
-    return layout is not None and (frames is None or layout.frames in (1, frames))
+    stacking = Stacking.between(shape, taken)
+    return stacking is not None and (frames is None or stacking.frames in (1, frames))
 
 
 def _fingerprint(values: NDArray[Any]) -> list[Any]:

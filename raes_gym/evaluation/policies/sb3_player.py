@@ -16,8 +16,8 @@ from stable_baselines3.common.distributions import (
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import InputError
 from raes_gym.evaluation.policies.process_state import one_torch_thread
-from raes_gym.evaluation.policies.sb3_layout import FrameStack, Layout, Shape
 from raes_gym.evaluation.policies.sb3_model import FrozenModel, Normaliser
+from raes_gym.evaluation.policies.sb3_stacking import FrameStack, Shape, Stacking
 
 Generator = np.random.Generator
 
@@ -25,13 +25,13 @@ Generator = np.random.Generator
 class _Feed:
     def __init__(self, shape: Shape, taken: Space, normaliser: Normaliser | None) -> None:
         self.shape = shape
-        layout = Layout.between(shape[1:], taken.shape) if isinstance(taken, spaces.Box) else None
-        self._layout = layout or Layout(False, 1, 0)
-        self._stack = FrameStack(self._layout) if self._layout.frames > 1 else None
+        stacking = Stacking.between(shape[1:], taken.shape) if isinstance(taken, spaces.Box) else None
+        self._stacking = stacking or Stacking(False, 1, 0)
+        self._stack = FrameStack(self._stacking) if self._stacking.frames > 1 else None
         self._before = self._after = None
         if normaliser:
-            own = Layout.between(normaliser.mean.shape, taken.shape or ()) or self._layout
-            if own.frames not in (1, self._layout.frames):
+            own = Stacking.between(normaliser.mean.shape, taken.shape or ()) or self._stacking
+            if own.frames not in (1, self._stacking.frames):
                 raise InputError("The normaliser is for other observations. Give the one of training.")
             turned = Normaliser(
                 own.turned(normaliser.mean), own.turned(normaliser.deviation), normaliser.clip
@@ -39,7 +39,7 @@ class _Feed:
             self._before, self._after = (turned, None) if own.frames > 1 else (None, turned)
 
     def __call__(self, batch: Any, starts: Any) -> Any:
-        batch = self._layout.turned(batch)
+        batch = self._stacking.turned(batch)
         batch = self._before(batch) if self._before else batch
         batch = self._stack.push(batch, starts) if self._stack else batch
         return self._after(batch) if self._after else batch

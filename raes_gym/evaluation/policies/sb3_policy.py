@@ -12,7 +12,7 @@ from raes_gym.core.batches import Space, dig, leaves
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError, needs_extra
 from raes_gym.core.packages import versions_behind
-from raes_gym.evaluation.policies.sb3_layout import Layout
+from raes_gym.evaluation.policies.sb3_stacking import Stacking
 
 if TYPE_CHECKING:
     from stable_baselines3.common.base_class import BaseAlgorithm
@@ -81,14 +81,19 @@ class SB3Policy:
     def _check_frames(self, given: Space) -> None:
         taken, stated = self._model.observation_space, self._model.frames
         boxes = [
-            (layout, part, dig(taken, path))
+            (stacking, part, dig(taken, path))
             for path, part in leaves(given)
-            if isinstance(part, spaces.Box) and (layout := Layout.between(part.shape, dig(taken, path).shape))
+            if isinstance(part, spaces.Box)
+            and (stacking := Stacking.between(part.shape, dig(taken, path).shape))
         ]
-        counts = {layout.frames for layout, _, _ in boxes}
+        counts = {stacking.frames for stacking, _, _ in boxes}
         if counts <= {1} or counts == {stated}:
             return
-        if stated is None and len(counts) == 1 and any(layout.is_evident(*pair) for layout, *pair in boxes):
+        if (
+            stated is None
+            and len(counts) == 1
+            and any(stacking.is_evident(*pair) for stacking, *pair in boxes)
+        ):
             return
         question = ""
         if stated is None and len(counts) == 1:
@@ -125,7 +130,7 @@ def _alike(ours: Space, theirs: Space, is_observed: bool) -> bool:
     if isinstance(ours, spaces.Dict) and isinstance(theirs, spaces.Dict):
         return set(ours) == set(theirs) and all(_alike(ours[key], theirs[key], is_observed) for key in ours)
     if isinstance(ours, spaces.Box) and isinstance(theirs, spaces.Box):
-        return bool(Layout.between(theirs.shape, ours.shape)) if is_observed else ours.shape == theirs.shape
+        return bool(Stacking.between(theirs.shape, ours.shape)) if is_observed else ours.shape == theirs.shape
     return isinstance(theirs, type(ours)) and spaces.flatdim(ours) == spaces.flatdim(theirs)
 
 

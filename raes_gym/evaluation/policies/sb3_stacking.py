@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 Shape = tuple[int, ...]
 
 
-class Layout(NamedTuple):
+class Stacking(NamedTuple):
     transposed: bool  # channels move from last to first, before stacking
     frames: int
     axis: int  # on which frames are joined: 0 or -1
 
     @classmethod
-    def between(cls, given: Shape, taken: Shape) -> "Layout | None":
+    def between(cls, given: Shape, taken: Shape) -> "Stacking | None":
         """The simplest that turns the one shape into the other."""
         found = []
         for transposed in (False, True)[: 1 + (len(given) == 3)]:
@@ -52,13 +52,13 @@ class Layout(NamedTuple):
 class FrameStack:
     """Each row's latest frames, oldest first, with zeros for those before its episode began."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, stacking: Stacking) -> None:
+        self._stacking = stacking
         self._frames: list[NDArray[Any]] = []
 
     def push(self, batch: NDArray[Any], starts: NDArray[np.bool_]) -> NDArray[Any]:
-        earlier = self._frames[1:] or [np.zeros_like(batch) for _ in range(self._layout.frames - 1)]
+        earlier = self._frames[1:] or [np.zeros_like(batch) for _ in range(self._stacking.frames - 1)]
         for frame in earlier:
             frame[starts] = 0
         self._frames = [*earlier, batch.copy()]
-        return np.concatenate(self._frames, 1 if self._layout.axis == 0 else -1)
+        return np.concatenate(self._frames, 1 if self._stacking.axis == 0 else -1)

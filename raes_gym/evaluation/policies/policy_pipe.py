@@ -26,7 +26,7 @@ _LENGTH = struct.Struct("<Q")
 _REPLY_NAMES = {("gymnasium.spaces.graph", "GraphInstance"), (__name__, "_array"), (__name__, "Unsendable")}
 
 
-class Channel:
+class PolicyPipe:
     """One end. The two sides take turns, so there is never more than one message under way."""
 
     def __init__(self, end: socket.socket) -> None:
