@@ -36,8 +36,7 @@ def sign(run: StoredRun, key: Location, passphrase: str | None = None) -> Signat
     """Add a signature to a sealed and intact run."""
     signer = private_key(key, passphrase)
     if run.unsealed:
-        remedy = "Finish the evaluation" if run.request else "Close its envs, or run `raes-gym seal`"
-        raise IncompleteRun(f"{run.store} cannot be signed, as {run.unsealed[0]}. {remedy}.")
+        raise IncompleteRun(f"Only a sealed run is signed, and in {run.store} {run.unsealed[0]}.")
     subjects = _subjects(run)
     require_integrity(run)
     statement = {
