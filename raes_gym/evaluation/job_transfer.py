@@ -12,8 +12,6 @@ from raes_gym.envs.registrations import by_value, registrations
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 
-__all__ = ["pack", "registrations", "unpack", "work_remotely"]
-
 
 def pack(job: Job) -> bytes:
     """Closures, and whatever `__main__` defines, travel by value. Modules must be importable there."""

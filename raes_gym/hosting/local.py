@@ -11,7 +11,7 @@ from raes_gym.core.errors import InputError, RaesGymError
 from raes_gym.core.workers import Worker, WorkerLost, usable_cores
 from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.job_transfer import pack, unpack, work_remotely
-from raes_gym.evaluation.policies.seat import may_spread
+from raes_gym.evaluation.policies.preparation import may_spread
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 
