@@ -175,9 +175,9 @@ def blank(space: Space, count: int) -> Any:
 
 
 def put(space: Space, batch: Any, rows: Indices, new: Any) -> None:
-    """Overwrite `rows` of a batch that `blank` made."""
+    """Overwrite ascending `rows` of a batch that `blank` made."""
     if isinstance(space, ARRAY_SPACES):
-        batch[rows] = new
+        batch[... if len(rows) == len(batch) else rows] = new
         return
 
     def put_leaf(leaf: Space, items: Any, new_items: Any) -> None:

@@ -160,7 +160,7 @@ class ChoiceActionLeaf(ArrayLeaf):
         fits = (array >= self._first) & (array <= self._last)
         if array.dtype.kind == "f":
             fits &= array == np.floor(array)
-        if not fits.all():
+        if 0 in fits.tobytes():  # quicker than `all`
             raise ValueError(f"{self.name} holds {array[~fits].flat[0]}, which is no choice of {self.space}")
         return array
 

@@ -198,7 +198,7 @@ class EpisodeSlots:
             episodes.end(outcomes)
             return self._step_of(slots[:0], None, outcomes, errors)
         episodes.lacks_last_observations = result.lacks_last_observations
-        episodes.take_forms(slots.tolist() if len(forms) > 1 else (), forms)
+        episodes.take_forms(slots, forms)
         if priced is not None:
             use = use.copy()
             use[:, slots] = priced
@@ -297,8 +297,8 @@ class EpisodeSlots:
 
     def _outcomes(self, slots: Indices, steps: NDArray[Any], result: StepResult) -> dict[int, Outcome]:
         due = result.terminated | result.truncated
-        if (limit := self.step_limit) < math.inf:
-            due |= steps >= limit
+        if self.ledger or self.max_steps < math.inf:
+            due |= steps >= self.step_limit
         rows, infos = due.nonzero()[0].tolist(), result.infos
         if not rows:
             return {}

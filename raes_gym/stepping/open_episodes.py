@@ -3,7 +3,7 @@
 import array
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import setitem
 from typing import Any
 
@@ -135,14 +135,14 @@ class OpenEpisodes:
     def end(self, outcomes: Mapping[int, Outcome]) -> None:
         self._write(None, outcomes, self.use, (), [])
 
-    def take_forms(self, slots: Sequence[int], forms: list[Form]) -> None:
+    def take_forms(self, slots: Iterable[Any], forms: list[Form]) -> None:
         """Actions have these forms from now on: one for each of `slots`, or one for every slot."""
         if forms == self._common_form or self.log is None:
             return
         self._common_form = None
         if is_common := len(forms) == 1:
             slots, forms = range(len(self._forms)), forms * len(self._forms)
-        for slot, form in zip(slots, forms, strict=True):
+        for slot, form in zip(map(int, slots), forms, strict=False):
             if form != self._forms[slot]:
                 is_due = self.running[slot] and self.steps[slot]
                 notes = [self._note(slot, ACTION_FORM, form_to_text(self._forms[slot]))] if is_due else []

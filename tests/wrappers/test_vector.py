@@ -122,11 +122,11 @@ def test_envpool_is_recorded_and_its_replay_is_not_checked():
         assert "hides its seeds" in verification.replay.reason
 
 
-def test_a_vector_env_that_does_not_say_when_it_resets_is_refused():
+def test_a_vector_env_that_does_not_say_when_it_resets_is_refused_at_its_first_ending():
     envs = gym.make_vec("CartPole-v1", 2)
     envs.metadata = {}
     with pytest.raises(RaesGymError, match="autoreset_mode"):
-        RaesVectorWrapper(envs, "run")
+        play_vector(RaesVectorWrapper(envs, "run"), 100)
 
 
 def test_its_recording_compares_as_identical_to_that_of_make_vec():
