@@ -7,7 +7,7 @@ from typing import Any
 
 from raes_gym.core.batches import Space, stack, unstack
 from raes_gym.core.errors import InputError, describe
-from raes_gym.evaluation.policies.participant import LoadedPolicy, ProcessLocal
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy, ProcessLocal
 
 
 def for_slots(policy: LoadedPolicy, slots: int, observations: Space, actions: Space) -> LoadedPolicy:
