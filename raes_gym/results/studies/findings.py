@@ -126,15 +126,14 @@ class Findings:
             return statistics.probability_of_improvement(
                 self.scores[group], self.scores[over], self.resamples
             )
-        loss = self.probability_of_improvement(over, group)  # so that the two always add up to 1
-        low, high = (None if end is None else 1 - end for end in (loss.high, loss.low))
-        return Estimate(1 - loss.value, low, high)
+        return _opposite(self.probability_of_improvement(over, group))  # so that the two always agree
 
     @cached_property
     def improvements(self) -> dict[tuple[str, str], Estimate]:
-        """For each pair of groups that have several seeds. Of one seed it would say nothing of algorithms."""
+        """For each pair of groups, the likelier winner first. Of one seed it says nothing of algorithms."""
         pairs = itertools.combinations((group for group, count in self.seeds.items() if count > 1), 2)
-        return {pair: self.probability_of_improvement(*pair) for pair in pairs}
+        found = {pair: self.probability_of_improvement(*pair) for pair in pairs}
+        return dict(((a, b), x) if x.value >= 0.5 else ((b, a), _opposite(x)) for (a, b), x in found.items())
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -153,6 +152,11 @@ class Findings:
                 for (group, over), estimate in self.improvements.items()
             ],
         }
+
+
+def _opposite(chance: Estimate) -> Estimate:
+    low, high = (None if end is None else 1 - end for end in (chance.high, chance.low))
+    return Estimate(1 - chance.value, low, high)
 
 
 def _scale(evaluations: Grid, normalise: Normalisation) -> Scale:

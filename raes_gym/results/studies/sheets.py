@@ -99,7 +99,8 @@ def _cells(estimates: Sequence[Estimate | None], *, rate: bool = False) -> list[
         if estimate is None:
             return Cell("-")
         values = (each for each in (estimate.value, estimate.low, estimate.high) if each is not None)
-        value, *ends = (percent(round(each, 12)) if rate else number(each, scale) for each in values)
+        texts = (percent(round(each, 12)) if rate else number(each, scale) for each in values)
+        value, *ends = (text.replace(",", "") for text in texts)  # a comma parts the ends of an interval
         return Cell(value, f"[{', '.join(ends)}]" if ends else "", is_figure=True)
 
     return list(map(cell, estimates))

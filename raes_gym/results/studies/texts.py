@@ -18,7 +18,7 @@ from raes_gym.results.studies.findings import Findings
 from raes_gym.results.studies.sheets import AGGREGATE_TITLES, Cell, Sheet, runs_sheet, sheets_of, title_of
 
 _WIDTH = 110
-_MOST_RUNS_SHOWN = 30
+_MOST_RUNS_SHOWN = 12
 _TEX = {
     **{char: f"\\{char}" for char in "#$%&_{}"},
     **{char: f"{{{char}}}" for char in "[]*"},  # at the start of a row, these would be read as its options
