@@ -1,21 +1,34 @@
 """The progress bar of every long job. It is drawn in a terminal or a notebook, and nowhere else."""
 
+import html
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 
 _drawing = threading.Lock()
+_NOTEBOOK_SECONDS = 0.2  # between two updates
 
 
 @contextmanager
 def progress(label: str, total: int | None = None, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yields a function that adds to `done`. Only the main thread's outermost job gets a bar."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if not on_main_thread or _drawing.locked() or not _has_a_viewer():
+    in_notebook = hasattr(_shell(), "kernel")
+    has_a_viewer = in_notebook or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())
+    if threading.current_thread() is not threading.main_thread() or _drawing.locked() or not has_a_viewer:
         yield lambda count: None
         return
+    with _drawing, (_in_a_notebook if in_notebook else _in_a_terminal)(label, total, done) as advance:
+        yield advance
+
+
+def _shell() -> object:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+@contextmanager
+def _in_a_terminal(label: str, total: int | None, done: int) -> Iterator[Callable[[int], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
@@ -31,11 +44,28 @@ def progress(label: str, total: int | None = None, done: int = 0) -> Iterator[Ca
         redirect_stderr=False,
     )
     task = bar.add_task(label, total=total, completed=done)
-    with _drawing, bar:
+    with bar:
         yield lambda count: bar.advance(task, count)
 
 
-def _has_a_viewer() -> bool:
-    if "ipykernel" in sys.modules and find_spec("ipywidgets"):  # rich draws in a notebook with a widget
-        return True
-    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
+@contextmanager
+def _in_a_notebook(label: str, total: int | None, done: int) -> Iterator[Callable[[int], None]]:
+    """An output that is updated in place. Rich would need ipywidgets, which a kernel often lacks."""
+
+    def bar() -> dict[str, str]:
+        state, count = (f' value="{done}" max="{total}"', f" {done:,}/{total:,}") if total else ("", "")
+        return {"text/html": f"{html.escape(label)} <progress{state}></progress>{count}"}
+
+    def advance(count: int) -> None:
+        nonlocal done, drawn_at
+        done += count
+        if done == total or time.monotonic() - drawn_at > _NOTEBOOK_SECONDS:
+            output.update(bar(), raw=True)
+            drawn_at = time.monotonic()
+
+    output = sys.modules["IPython.display"].display(bar(), raw=True, display_id=True)
+    drawn_at = time.monotonic()
+    try:
+        yield advance
+    finally:
+        output.update({"text/html": ""}, raw=True)

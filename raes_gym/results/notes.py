@@ -46,6 +46,8 @@ def _on_task(table: TaskTable, score: TaskScores) -> Iterator[str]:
             yield f"only {distinct}. Copies are no independent evidence, so {effect}."
     if (seeding := table.task.env.seeding) and seeding.by in _SEEDING:
         yield _SEEDING[seeding.by]
+    if table.task.not_enforced:
+        yield f"not enforced by raes_gym: {listed(table.task.not_enforced)}."
     if table.task.env.whole_games:
         yield "whole games were scored, though a wrapper ends episodes at a lost life."
     if names := ", ".join(layer.name for layer in wrappers if layer.alters_rewards):

@@ -4,6 +4,7 @@ import io
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,3 +62,18 @@ def test_only_the_outermost_job_of_the_main_thread_draws(on_a_terminal, capsys):
         "later",
     ]
     assert capsys.readouterr().out == "a policy's own output\n"
+
+
+def test_a_notebook_gets_one_output_that_counts_and_is_then_blank(monkeypatch):
+    shown = []
+
+    def display(bundle, **how):
+        shown.append(bundle["text/html"])
+        return SimpleNamespace(update=display)
+
+    shell = SimpleNamespace(kernel=None)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
+    with progress("Playing", 2000) as advance:
+        advance(2000)
+    assert shown[1:] == ['Playing <progress value="2000" max="2000"></progress> 2,000/2,000', ""]

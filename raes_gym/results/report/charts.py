@@ -45,10 +45,10 @@ Bar: TypeAlias = tuple[str, Estimate, str]  # its name, estimate and colour
 
 
 def colours(count: int) -> list[str]:
-    """No two alike. Beyond the palette, hues are spread evenly, and neighbours differ in lightness too."""
+    """No two alike. Beyond the palette, each hue is a golden angle from the last, in another lightness."""
     if count <= len(_COLOURS):
         return list(_COLOURS[:count])
-    shades = ((0.58 + number / count, (0.3, 0.62, 0.45)[number % 3]) for number in range(count))
+    shades = ((0.58 + number * 0.381966, (0.32, 0.52)[number % 2]) for number in range(count))
     return [to_hex(colorsys.hls_to_rgb(hue % 1, lightness, 0.75)) for hue, lightness in shades]
 
 

@@ -28,7 +28,7 @@ def render(
 ) -> tuple[str, list[str]]:
     """The page, and why videos are missing."""
     names = short_names(str(run.store) for run in runs)
-    numbers, colours = range(1, len(runs) + 1), charts.colours(len(runs))
+    numbers, colours = range(1, len(runs) + 1), _colours(runs, verifications)
     sections = [
         run_section(*each, normalise)
         for each in zip(runs, numbers, names, colours, verifications, strict=True)
@@ -51,3 +51,15 @@ def render(
     )
     missing = (f"No video: {clip.caption}" for each in run_clips for clip in each.values() if not clip.video)
     return page, list(dict.fromkeys(missing))
+
+
+def _colours(runs: Sequence[StoredRun], verifications: Sequence[Verification]) -> list[str]:
+    """Neighbours in the palette differ most, so they go to the runs that share a chart."""
+    charted = [
+        (run.request is None, [part.header.task.name for part in run.parts[:1]])
+        if check.digest
+        else (True, [])
+        for run, check in zip(runs, verifications, strict=True)
+    ]
+    order = sorted(range(len(runs)), key=charted.__getitem__)
+    return [colour for _, colour in sorted(zip(order, charts.colours(len(runs)), strict=True))]

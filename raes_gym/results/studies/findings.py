@@ -45,6 +45,7 @@ class Findings:
     groups: tuple[str, ...]
     tasks: tuple[str, ...]  # those that were evaluated
     normalisation: str | None  # what the scores are; None without evaluations
+    ranges: dict[str, tuple[float, float]]  # by task, the returns that count as 0 and 1, if any do
     resamples: int
     scores: dict[str, Floats]  # a row for each training run and a column for each task, as rliable takes them
     iqm: dict[str, Estimate]
@@ -71,7 +72,9 @@ class Findings:
     ) -> Self:
         evaluations, recordings = read_groups(groups)
         scale = _scale(evaluations, normalise) if evaluations else None
-        notes, board, scored = [], (), evaluations
+        notes: list[str] = []
+        board: tuple[Standing, ...] = ()
+        scored = evaluations
         single = all(len(seeds) == 1 for tasks in evaluations.values() for seeds in tasks.values())
         if scale and single and len(evaluations) > 1 and not recordings:
             if reason := why_no_leaderboard(evaluations):
@@ -84,7 +87,7 @@ class Findings:
         for group, members in scored.items():
             assert scale
             scores[group] = _matrix(members, scale)
-            as_paid = Scale("", scale.ranges and dict.fromkeys(tasks, (0, 1)))
+            as_paid = Scale("", dict.fromkeys(tasks, (0, 1)) if scale.ranges else None)
             means = statistics.task_means(_matrix(members, as_paid), resamples)
             by_task[group] = dict(zip(tasks, means, strict=True))
             for name, estimate in statistics.aggregates(scores[group], resamples).items():
@@ -95,7 +98,8 @@ class Findings:
         return cls(
             groups=tuple(groups),
             tasks=tasks,
-            normalisation=scale and scale.name,
+            normalisation=scale.name if scale else None,
+            ranges=_ranges(scale),
             resamples=resamples,
             scores=scores,
             **found,
@@ -175,6 +179,11 @@ def _scale(evaluations: Grid, normalise: Normalisation) -> Scale:
             "--normalise TASK=LOW:HIGH or normalise={task: (low, high)}. Or ask for 'raw' returns."
         )
     return scale
+
+
+def _ranges(scale: Scale | None) -> dict[str, tuple[float, float]]:
+    ranges = scale.ranges if scale and scale.ranges and not scale.raw else {}
+    return {task: (float(low), float(high)) for task, (low, high) in ranges.items()}
 
 
 def _matrix(tasks: Mapping[str, Sequence[Member]], scale: Scale) -> Floats:

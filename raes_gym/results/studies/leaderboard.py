@@ -88,7 +88,8 @@ def _why_unranked(
         if unmet:
             return f"its {unmet[0]} claim did not pass"
         if scale.values(each.table.label, each.scores) is None:
-            return f"{each.table.label}: {each.scores.no_score}"
+            cause = (each.scores.no_score or "").partition(", and ")[0]  # the remedy is not for the public
+            return f"{cause} on {each.table.label}" if len(members) > 1 else cause
         if check.unsealed:
             return "its run is not sealed"
     return None

@@ -13,6 +13,7 @@ from raes_gym.results.studies.leaderboard import Standing
 from raes_gym.results.studies.statistics import band_resamples
 
 AGGREGATE_TITLES = {"iqm": "IQM", "mean": "Mean", "median": "Median", "optimality_gap": "Optimality gap"}
+_MOST_NAMED = 4
 
 
 class Cell(NamedTuple):
@@ -54,6 +55,8 @@ def over_seeds(seeds: Mapping[str, int], resamples: int) -> str:
 
 def scale_sentence(study: Findings) -> str:
     what = "success rate" if study.normalisation == SUCCESS else f"mean {study.normalisation}"
+    if len(study.ranges) > _MOST_NAMED and not study.leaderboard:  # `_by_task` has them
+        what = "mean return, scaled to 0..1 from its task's range"
     return f"A run's score is its {what}."
 
 
@@ -138,7 +141,9 @@ def _by_task(study: Findings) -> Sheet:
         for task in study.tasks
     ]
     method = over_seeds(study.seeds, band_resamples(study.resamples))
-    return Sheet(title, ["Task", *study.by_task], rows, method)
+    for row, (low, high) in zip(rows, study.ranges.values(), strict=False):
+        row.insert(1, Cell(f"{low:g} to {high:g}"))
+    return Sheet(title, ["Task", *["Range"] * bool(study.ranges), *study.by_task], rows, method)
 
 
 def _ends_of_curves(study: Findings) -> Sheet:
@@ -163,7 +168,7 @@ def _ranking(study: Findings) -> Sheet:
     for each, score in zip(board, scores, strict=True):
         rank = f"{each.rank}{'=' * (ranks.count(each.rank) > 1)}" if each.rank else "-"
         tied = each.tied_with
-        ties = ", ".join(tied) if len(tied) <= 4 else counted(len(tied), "other")
+        ties = ", ".join(tied) if len(tied) <= _MOST_NAMED else counted(len(tied), "other")
         remark = f"unranked: {each.unranked}" if each.unranked else ties and f"tied with {ties}"
         rows.append([Cell(rank), Cell(each.entrant), score, Cell(f"{each.faults:,}"), Cell(remark)])
     method = (
