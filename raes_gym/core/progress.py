@@ -52,6 +52,8 @@ def _in_a_terminal(label: str, total: int | None, done: int) -> Iterator[Callabl
 def _in_a_notebook(label: str, total: int | None, done: int) -> Iterator[Callable[[int], None]]:
     """An output that is updated in place. Rich would need ipywidgets, which a kernel often lacks."""
 
+    drawn_at = time.monotonic()
+
     def bar() -> dict[str, str]:
         state, count = (f' value="{done}" max="{total}"', f" {done:,}/{total:,}") if total else ("", "")
         return {"text/html": f"{html.escape(label)} <progress{state}></progress>{count}"}
@@ -64,7 +66,6 @@ def _in_a_notebook(label: str, total: int | None, done: int) -> Iterator[Callabl
             drawn_at = time.monotonic()
 
     output = sys.modules["IPython.display"].display(bar(), raw=True, display_id=True)
-    drawn_at = time.monotonic()
     try:
         yield advance
     finally:

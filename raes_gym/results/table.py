@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from raes_gym.core.endings import FAULTS
 from raes_gym.core.errors import DamagedRun
 from raes_gym.episodes.digest import run_digest
+from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.runs.arrow_batches import EPISODE_SCHEMA
 from raes_gym.runs.documents import MANIFEST_KEY
@@ -116,7 +117,7 @@ def _task_of(shares: Sequence[Part]) -> Task:
     if len(shares) == 1 or not (places := [part.header.share for part in shares if part.header.share]):
         return task
     starts = [*(each.first_slot for each in places), places[0].all_slots]
-    others = {}
+    others: dict[int, Recipe] = {}
     for part, slots in zip(shares, itertools.pairwise(starts), strict=True):
         own = part.header.task
         named = (own.slot_recipes or ()) if own.env == task.env else range(*slots)

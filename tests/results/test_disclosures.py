@@ -1,5 +1,7 @@
 """What a summary or a comparison must say, or refuse, so that its numbers mislead nobody."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -122,6 +124,14 @@ def test_an_unknown_last_observation_is_noted():
     envs.step(np.ones((2, 1)))
     envs.close()
     assert "the last observation of 2 of 4 episodes is unknown" in str(raes_gym.open_run("run").summary())
+
+
+def test_a_recovery_is_disclosed(cli):
+    recorded([1, 2], "run")
+    Path("run/writers/0000/seal.json").unlink()
+    assert cli("seal", "run", "--force")[0] == 0
+    for shown in (raes_gym.open_run("run").summary(), raes_gym.study({"A": "run"})):
+        assert "after its process had gone" in str(shown)
 
 
 def test_a_factory_s_arguments_are_compared():

@@ -72,7 +72,8 @@ def suite_blocks(sections: Sequence[RunSection], normalise: Ranges | None) -> It
                 gain = None
             episodes = sum(each.summary.episodes for each in section.tasks)
             scores = (None, None, own.mean) if rate else (own.mean, own.iqm, None)
-            rows.append(Row(section, episodes, *scores, None, *((None, gain) if rate else (gain, None))))
+            gains = (None, gain) if rate else (gain, None)
+            rows.append(Row(section, episodes, *scores, None, *gains))
         yield Block("Aggregate", rows, f"Each task weighs the same. It is of {whole.normalisation}.")
 
 
@@ -98,7 +99,8 @@ def _differences(a: Played, b: Played) -> list[str]:
 
 
 def _row(first: Played, played: Played) -> Row:
-    (section, task), gains = played, (None, None)
+    section, task = played
+    gains: tuple[Gain | None, Gain | None] = None, None
     ours, theirs, summary = first[0].run.request, section.run.request, task.summary
     if ours and theirs and played is not first:
         gains = task_gains(first[1].scores, task.scores, paired=ours.seed == theirs.seed)

@@ -47,8 +47,9 @@ def plates_of(study: Findings) -> dict[str, Plate]:
 def _plates(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, Plate]]:
     rate, resamples = study.normalisation == SUCCESS, band_resamples(study.resamples)
 
-    def bars(title: str, rows: Sequence[charts.Bar], **how: bool) -> Panel:
-        return Panel(title, partial(charts.draw_bars, rows=rows, **how), charts.height_of_bars(len(rows)))
+    def bars(title: str, rows: Sequence[charts.Bar], *, rate: bool, even_odds: bool = False) -> Panel:
+        draw = partial(charts.draw_bars, rows=rows, rate=rate, even_odds=even_odds)
+        return Panel(title, draw, charts.height_of_bars(len(rows)))
 
     if ranked := [(x.entrant, x.score, colours[x.entrant]) for x in study.leaderboard if x.score]:
         method = f"{scale_sentence(study)} {over_episodes(study)}"
@@ -110,8 +111,8 @@ def save_plates(plates: Sequence[Plate], path: Path) -> None:
     with charts.style():
         figure = Figure(figsize=(columns * _WIDTH, sum(map(sum, heights))), layout="constrained")
         places = figure.subfigures(len(plates), squeeze=False, height_ratios=list(map(sum, heights)))
-        for place, *each in zip(places.flat, plates, methods, heights, strict=True):
-            _draw_plate(place, columns, *each)
+        for place, plate, method, own in zip(places.flat, plates, methods, heights, strict=True):
+            _draw_plate(place, columns, plate, method, own)
         undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
         figure.savefig(path, dpi=200, metadata=undated)
 
