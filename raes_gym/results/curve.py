@@ -14,7 +14,7 @@ from raes_gym.results.scores import successes_of, whole_episodes
 from raes_gym.results.table import TaskTable
 from raes_gym.runs.part import Part
 
-CURVE_COLUMNS = ("steps", "total_reward", "success", "ending", "fault", "ended_at", "slot")
+CURVE_COLUMNS = ("steps", "total_reward", "success", "ending", "fault", "ended_at", "slot", "ended_in_call")
 _POINTS = 100
 
 Ints: TypeAlias = NDArray[np.int64]
@@ -85,10 +85,11 @@ def _steps_by(times: Floats, pace: _Pace, usual: float) -> Floats:
 def _paces(table: TaskTable) -> list[_Pace]:
     slots, steps = (table.column(name).astype(np.int64) for name in ("slot", "steps"))
     times = table.rows["ended_at"].cast(pa.int64()).to_numpy() / 1e6
+    calls = np.where(whole_episodes(table), table.rows["ended_in_call"].fill_null(0).to_numpy(), 0)
     paces = []
     for shares, span in zip(table.writers, table.rows_by_writer(), strict=True):
         if len(rows := np.arange(span.start, span.stop)):
-            taken = _steps_at_endings(slots[rows], steps[rows], shares)
+            taken = _steps_at_endings(slots[rows], steps[rows], calls[rows], shares)
             order = taken.argsort(kind="stable")
             opened = datetime.fromisoformat(shares[0].header.provenance.started_at).timestamp()
             paces.append(_Pace(rows[order], taken[order], np.maximum.accumulate(times[rows][order]), opened))
@@ -101,11 +102,12 @@ def _grouped(keys: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _steps_at_endings(slots: Ints, steps: Ints, shares: Sequence[Part]) -> Ints:
+def _steps_at_endings(slots: Ints, steps: Ints, calls: Ints, shares: Sequence[Part]) -> Ints:
     """The steps of all slots of a vector env at each of its endings, which are given in their order.
 
     Slots step together, so the steps that one of them has taken are a clock for all. Under next-step
     autoreset a slot idles for a tick between episodes. No run notes the mode: it is the one that fits.
+    `calls` are the env's count of its calls at each ending, or 0 where that is not known.
     """
     by_slot, sealed = _grouped(slots), all(part.seal for part in shares)
     lasts = [rows[-1] for rows in by_slot]
@@ -121,7 +123,8 @@ def _steps_at_endings(slots: Ints, steps: Ints, shares: Sequence[Part]) -> Ints:
         ends = ticks(idle)
         return int(-np.diff(ends).clip(max=0).sum() + sealed * np.ptp(ends[lasts]))
 
-    idle = min((0, 1), key=misfit)
+    lags = (calls - ticks(1))[calls > 0]
+    idle = 1 if len(lags) and not np.ptp(lags) else min((0, 1), key=misfit)
     ends = ticks(idle)
     taken = _ticks_since(ends - steps, ends) - _ticks_since(ends, ends)
     if not sealed:  # its running episodes have no row

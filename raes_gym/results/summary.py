@@ -37,7 +37,7 @@ from raes_gym.runs.store import TemporaryStore
 
 COLUMNS = (
     "episode", "steps", "total_reward", "success", "ending", "budget", "fault", "detail",
-    "changed", "ended_at", "slot", "digest", "any_success", "last_observation_unknown",
+    "changed", "ended_at", "slot", "ended_in_call", "digest", "any_success", "last_observation_unknown",
     "decision_seconds", "longest_decision_seconds",
 )  # fmt: skip
 METHOD = (

@@ -47,7 +47,7 @@ def test_a_notebook_gets_tables_in_which_markup_stays_text():
     for shown in (run, run.summary(), run.compare(run)):
         page = shown._repr_html_()
         assert "<table>" in page
-        assert "2.000" in page
+        assert ">2.00" in page
         assert "&lt;script&gt;" in page
         assert "<script" not in page
     assert "algorithm=PPO" in run._repr_html_()

@@ -30,14 +30,14 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Block:
+class Overview:
     title: str
     rows: Sequence[Row]
     remark: str = ""
     charts: Sequence[Chart] = ()
 
 
-def task_blocks(sections: Sequence[RunSection]) -> Iterator[Block]:
+def task_overviews(sections: Sequence[RunSection]) -> Iterator[Overview]:
     played = [(section, task) for section in sections for task in section.tasks]
     firsts: dict[tuple[str, bool], Played] = {}
     for group in _alike(played, lambda a, b: not _differences(a, b)):
@@ -48,10 +48,10 @@ def task_blocks(sections: Sequence[RunSection]) -> Iterator[Block]:
             found = "; ".join(_differences(earlier, group[0]))
             remark = f"These cannot be compared with {earlier[0].name}, which differs in {found}."
         rows = [_row(group[0], each) for each in group]
-        yield Block(task.summary.task + ", training" * training, rows, remark, list(_overlay(group)))
+        yield Overview(task.summary.task + ", training" * training, rows, remark, list(_overlay(group)))
 
 
-def suite_blocks(sections: Sequence[RunSection], normalise: Ranges | None) -> Iterator[Block]:
+def suite_overviews(sections: Sequence[RunSection], normalise: Ranges | None) -> Iterator[Overview]:
     """The aggregates of runs with the same tasks."""
 
     def same_suite(a: RunSection, b: RunSection) -> bool:
@@ -74,7 +74,7 @@ def suite_blocks(sections: Sequence[RunSection], normalise: Ranges | None) -> It
             scores = (None, None, own.mean) if rate else (own.mean, own.iqm, None)
             gains = (None, gain) if rate else (gain, None)
             rows.append(Row(section, episodes, *scores, None, *gains))
-        yield Block("Aggregate", rows, f"Each task weighs the same. It is of {whole.normalisation}.")
+        yield Overview("Aggregate", rows, f"Each task weighs the same. It is of {whole.normalisation}.")
 
 
 def _alike(items: Sequence[Item], same: Callable[[Item, Item], bool]) -> list[list[Item]]:

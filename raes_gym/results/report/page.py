@@ -7,7 +7,7 @@ from raes_gym.envs.source import EnvName
 from raes_gym.results.comparison import ONLY_POLICIES, wins_text
 from raes_gym.results.phrases import short_names
 from raes_gym.results.report import charts
-from raes_gym.results.report.by_task import suite_blocks, task_blocks
+from raes_gym.results.report.by_task import suite_overviews, task_overviews
 from raes_gym.results.report.chosen_episodes import VIDEO_BYTES, Clip, clips
 from raes_gym.results.report.sections import run_section
 from raes_gym.results.report.templates import filled
@@ -45,7 +45,7 @@ def render(
         few=few,
         sections=sections,
         clips=run_clips,
-        blocks=[*task_blocks(sections), *suite_blocks(sections, normalise)],
+        overviews=[*task_overviews(sections), *suite_overviews(sections, normalise)],
         wins_text=wins_text,
         only_policies=ONLY_POLICIES,
     )

@@ -16,8 +16,8 @@ from raes_gym.core.wording import one_line
 from raes_gym.results.report import charts
 from raes_gym.results.scores import SUCCESS
 from raes_gym.results.studies.findings import Findings
-from raes_gym.results.studies.sheets import AGGREGATE_TITLES, over_episodes, over_seeds, scale_sentence
 from raes_gym.results.studies.statistics import Band, band_resamples
+from raes_gym.results.studies.tables import AGGREGATE_TITLES, over_episodes, over_seeds, scale_sentence
 
 _WIDTH = 4.4  # of a panel, in inches
 _CHARACTERS_PER_INCH = 17
@@ -31,7 +31,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Plate:
+class StudyFigure:
     """The panels of one kind."""
 
     title: str
@@ -40,11 +40,11 @@ class Plate:
     legend: Mapping[str, str]  # colours by group; empty where the panels name them
 
 
-def plates_of(study: Findings) -> dict[str, Plate]:
-    return dict(_plates(study, dict(zip(study.groups, charts.colours(len(study.groups)), strict=True))))
+def figures_of(study: Findings) -> dict[str, StudyFigure]:
+    return dict(_figures(study, dict(zip(study.groups, charts.colours(len(study.groups)), strict=True))))
 
 
-def _plates(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, Plate]]:
+def _figures(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, StudyFigure]]:
     rate, resamples = study.normalisation == SUCCESS, band_resamples(study.resamples)
 
     def bars(title: str, rows: Sequence[charts.Bar], *, rate: bool, even_odds: bool = False) -> Panel:
@@ -53,7 +53,7 @@ def _plates(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, 
 
     if ranked := [(x.entrant, x.score, colours[x.entrant]) for x in study.leaderboard if x.score]:
         method = f"{scale_sentence(study)} {over_episodes(study)}"
-        yield "leaderboard", Plate("Scores", [bars("Score", ranked, rate=rate)], method, {})
+        yield "leaderboard", StudyFigure("Scores", [bars("Score", ranked, rate=rate)], method, {})
     elif study.scores:
         panels = [
             bars(title, [(group, each, colours[group]) for group, each in found.items()], rate=rate)
@@ -61,10 +61,10 @@ def _plates(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, 
             if (found := getattr(study, name))
         ]
         method = f"{scale_sentence(study)} {over_seeds(study.seeds, study.resamples)}"
-        yield "aggregates", Plate("Aggregates", panels, method, {})
+        yield "aggregates", StudyFigure("Aggregates", panels, method, {})
         panel = Panel("Performance profile", partial(_draw_profiles, study.profiles, colours))
         method = f"{scale_sentence(study)} {over_seeds(study.seeds, resamples)}"
-        yield "profiles", Plate("Profiles", [panel], method, {x: colours[x] for x in study.profiles})
+        yield "profiles", StudyFigure("Profiles", [panel], method, {x: colours[x] for x in study.profiles})
     if study.improvements:
         pairs = [
             (f"{charts.label(group, 14)} beats {charts.label(over, 14)}", each, colours[group])
@@ -72,13 +72,13 @@ def _plates(study: Findings, colours: Mapping[str, str]) -> Iterator[tuple[str, 
         ]
         panel = bars("Probability of improvement", pairs, rate=True, even_odds=True)
         method = f"On a task chosen at random, with a tie as half. {over_seeds(study.seeds, resamples)}"
-        yield "improvement", Plate("Improvement", [panel], method, {})
+        yield "improvement", StudyFigure("Improvement", [panel], method, {})
     if tasks := dict.fromkeys(task for each in study.curves.values() for task in each):
         by_task = {task: {name: x[task] for name, x in study.curves.items() if task in x} for task in tasks}
         panels = [Panel(task, partial(_draw_curves, bands, colours)) for task, bands in by_task.items()]
         method = "The mean return of training episodes, against the steps of all of a run's envs. "
         method += over_seeds(study.recorded_seeds, resamples)
-        yield "curves", Plate("Learning curves", panels, method, {x: colours[x] for x in study.curves})
+        yield "curves", StudyFigure("Learning curves", panels, method, {x: colours[x] for x in study.curves})
 
 
 def _draw_profiles(bands: Mapping[str, Band], colours: Mapping[str, str], axes: Axes) -> None:
@@ -101,45 +101,45 @@ def _draw_bands(bands: Mapping[str, Band], colours: Mapping[str, str], axes: Axe
             axes.fill_between(band.x, band.low, band.high, color=colours[group], alpha=0.18, lw=0)
 
 
-def save_plates(plates: Sequence[Plate], path: Path) -> None:
+def save_figures(figures: Sequence[StudyFigure], path: Path) -> None:
     """One above the other, as PDF or PNG by the suffix."""
-    columns = max(_columns(each) for each in plates)
+    columns = max(_columns(each) for each in figures)
     methods = [
-        textwrap.wrap(one_line(x.method), int(columns * _WIDTH * _CHARACTERS_PER_INCH)) for x in plates
+        textwrap.wrap(one_line(x.method), int(columns * _WIDTH * _CHARACTERS_PER_INCH)) for x in figures
     ]
-    heights = [_heights(plate, columns, len(lines)) for plate, lines in zip(plates, methods, strict=True)]
+    heights = [_heights(figure, columns, len(lines)) for figure, lines in zip(figures, methods, strict=True)]
     with charts.style():
-        figure = Figure(figsize=(columns * _WIDTH, sum(map(sum, heights))), layout="constrained")
-        places = figure.subfigures(len(plates), squeeze=False, height_ratios=list(map(sum, heights)))
-        for place, plate, method, own in zip(places.flat, plates, methods, heights, strict=True):
-            _draw_plate(place, columns, plate, method, own)
+        canvas = Figure(figsize=(columns * _WIDTH, sum(map(sum, heights))), layout="constrained")
+        places = canvas.subfigures(len(figures), squeeze=False, height_ratios=list(map(sum, heights)))
+        for place, figure, method, own in zip(places.flat, figures, methods, heights, strict=True):
+            _draw_figure(place, columns, figure, method, own)
         undated = {"CreationDate": None} if path.suffix.lower() == ".pdf" else None
-        figure.savefig(path, dpi=200, metadata=undated)
+        canvas.savefig(path, dpi=200, metadata=undated)
 
 
-def _columns(plate: Plate) -> int:
-    return min(len(plate.panels), 2 if len(plate.panels) <= 4 else 4)
+def _columns(figure: StudyFigure) -> int:
+    return min(len(figure.panels), 2 if len(figure.panels) <= 4 else 4)
 
 
-def _heights(plate: Plate, columns: int, lines: int) -> tuple[float, float]:
+def _heights(figure: StudyFigure, columns: int, lines: int) -> tuple[float, float]:
     """Of its panels, and of the legend and method beneath them."""
-    rows = math.ceil(len(plate.panels) / _columns(plate))
-    legend_rows = math.ceil(len(plate.legend) / (2 * columns))
-    return rows * (plate.panels[0].height + 0.25), 0.2 * legend_rows + 0.14 * lines + 0.15
+    rows = math.ceil(len(figure.panels) / _columns(figure))
+    legend_rows = math.ceil(len(figure.legend) / (2 * columns))
+    return rows * (figure.panels[0].height + 0.25), 0.2 * legend_rows + 0.14 * lines + 0.15
 
 
-def _draw_plate(
-    place: SubFigure, columns: int, plate: Plate, method: Sequence[str], heights: Sequence[float]
+def _draw_figure(
+    place: SubFigure, columns: int, figure: StudyFigure, method: Sequence[str], heights: Sequence[float]
 ) -> None:
     above, beneath = place.subfigures(2, squeeze=False, height_ratios=heights).flat
-    rows = math.ceil(len(plate.panels) / _columns(plate))
-    for number, panel in enumerate(plate.panels, start=1):
-        axes = charts.axes_in(above, rows, _columns(plate), number)
+    rows = math.ceil(len(figure.panels) / _columns(figure))
+    for number, panel in enumerate(figure.panels, start=1):
+        axes = charts.axes_in(above, rows, _columns(figure), number)
         axes.set_title(charts.label(panel.title, 50), fontsize=10)
         panel.draw(axes)
-    if plate.legend:
-        lines = [Line2D([], [], color=colour, lw=2) for colour in plate.legend.values()]
-        names = [charts.label(name) for name in plate.legend]
+    if figure.legend:
+        lines = [Line2D([], [], color=colour, lw=2) for colour in figure.legend.values()]
+        names = [charts.label(name) for name in figure.legend]
         beneath.legend(
             lines, names, loc="upper center", ncols=2 * columns, frameon=False, borderaxespad=0, borderpad=0
         )

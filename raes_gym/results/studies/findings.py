@@ -73,15 +73,15 @@ class Findings:
         evaluations, recordings = read_groups(groups)
         scale = _scale(evaluations, normalise) if evaluations else None
         notes: list[str] = []
-        board: tuple[Standing, ...] = ()
+        ranking: tuple[Standing, ...] = ()
         scored = evaluations
         single = all(len(seeds) == 1 for tasks in evaluations.values() for seeds in tasks.values())
         if scale and single and len(evaluations) > 1 and not recordings:
             if reason := why_no_leaderboard(evaluations):
                 notes.append(f"This is no leaderboard, as {reason}.")
             else:
-                board = standings_of(evaluations, scale, replay=replay, signer=signer)
-                scored = {each.entrant: evaluations[each.entrant] for each in board if each.rank}
+                ranking = standings_of(evaluations, scale, replay=replay, signer=signer)
+                scored = {each.entrant: evaluations[each.entrant] for each in ranking if each.rank}
         tasks = tuple(next(iter(evaluations.values()), ()))
         scores, by_task, found = {}, {}, {name: dict[str, Estimate]() for name in AGGREGATES}
         for group, members in scored.items():
@@ -107,9 +107,9 @@ class Findings:
             profiles=_profiles(scores, resamples),
             curves=curves,
             recorded_seeds={group: len(next(iter(each.values()))) for group, each in recordings.items()},
-            leaderboard=board,
-            runs=_sources([*members_of(evaluations), *members_of(recordings)], named=not board),
-            notes=tuple(dict.fromkeys([*notes, *_notes(evaluations, recordings, ranked=bool(board))])),
+            leaderboard=ranking,
+            runs=_sources([*members_of(evaluations), *members_of(recordings)], named=not ranking),
+            notes=tuple(dict.fromkeys([*notes, *_notes(evaluations, recordings, ranked=bool(ranking))])),
         )
 
     @property
@@ -248,7 +248,7 @@ def _sources(members: Sequence[Member], *, named: bool) -> tuple[Source, ...]:
 def _notes(evaluations: Grid, recordings: Grid, *, ranked: bool) -> Iterator[str]:
     counts = {len(seeds) for grid in (evaluations, recordings) for x in grid.values() for seeds in x.values()}
     if any(1 < count < FEW_SEEDS for count in counts):
-        yield f"With under {FEW_SEEDS} seeds, intervals over seeds are too narrow, and often miss the truth."
+        yield f"With under {FEW_SEEDS} seeds, intervals over seeds are too narrow, most of all on few tasks."
     for group, tasks in evaluations.items():
         own = [each for seeds in tasks.values() for each in seeds]
         if not ranked and (faults := sum(int(each.table.column("fault").sum()) for each in own)):

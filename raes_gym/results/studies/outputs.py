@@ -6,7 +6,7 @@ from raes_gym.core.errors import InputError, needs_extra
 from raes_gym.core.wording import listed
 from raes_gym.results.studies import texts
 from raes_gym.results.studies.findings import Findings
-from raes_gym.results.studies.sheets import runs_sheet, sheets_of, title_of
+from raes_gym.results.studies.tables import runs_table, tables_of, title_of
 from raes_gym.runs.staging import local_target, staged_directory, staged_file
 from raes_gym.runs.store import Location
 
@@ -34,9 +34,9 @@ def write_study(study: Findings, out: Location, *, figure: str | None, overwrite
             _write(study, draft, figure)
         return target
     with needs_extra("report"):
-        from raes_gym.results.studies.figures import plates_of
+        from raes_gym.results.studies.figures import figures_of
     files: dict[str, str | None] = dict.fromkeys(f"study{suffix}" for suffix in (*_TEXTS, _PAGE))
-    files |= {f"{name}{suffix}": name for name in plates_of(study) for suffix in _PICTURES}
+    files |= {f"{name}{suffix}": name for name in figures_of(study) for suffix in _PICTURES}
     if overwrite and target.is_dir():  # whatever else it holds stays
         for name, shown in files.items():
             write_study(study, target / name, figure=shown, overwrite=True)
@@ -53,28 +53,28 @@ def _write(study: Findings, path: Path, figure: str | None) -> None:
         path.write_text(_TEXTS.get(suffix, _page)(study), "utf-8", "backslashreplace")
         return
     with needs_extra("report"):
-        from raes_gym.results.studies.figures import plates_of, save_plates
-    plates = plates_of(study)
-    if not plates:
+        from raes_gym.results.studies.figures import figures_of, save_figures
+    figures = figures_of(study)
+    if not figures:
         raise InputError("This study has neither a score nor a curve to draw. Its table says why.")
-    if figure is not None and figure not in plates:
-        raise InputError(f"This study has no figure {figure!r}. It has {listed(plates)}.")
-    save_plates([plates[figure]] if figure else list(plates.values()), path)
+    if figure is not None and figure not in figures:
+        raise InputError(f"This study has no figure {figure!r}. It has {listed(figures)}.")
+    save_figures([figures[figure]] if figure else list(figures.values()), path)
 
 
 def _page(study: Findings) -> str:
     with needs_extra("report"):
         from raes_gym.results.report import charts
         from raes_gym.results.report.templates import filled
-        from raes_gym.results.studies.figures import plates_of
+        from raes_gym.results.studies.figures import figures_of
     return filled(
         "study.html",
         title=title_of(study),
         study=study,
-        sheets=list(sheets_of(study)),
-        runs=runs_sheet(study),
-        plates=[
-            (plate, [charts.svg(panel.draw, panel.height) for panel in plate.panels])
-            for plate in plates_of(study).values()
+        tables=list(tables_of(study)),
+        runs=runs_table(study),
+        figures=[
+            (each, [charts.svg(panel.draw, panel.height) for panel in each.panels])
+            for each in figures_of(study).values()
         ],
     )

@@ -15,7 +15,14 @@ from raes_gym.results.notebook import html_of
 from raes_gym.results.phrases import aligned
 from raes_gym.results.scores import SUCCESS
 from raes_gym.results.studies.findings import Findings
-from raes_gym.results.studies.sheets import AGGREGATE_TITLES, Cell, Sheet, runs_sheet, sheets_of, title_of
+from raes_gym.results.studies.tables import (
+    AGGREGATE_TITLES,
+    Cell,
+    StudyTable,
+    runs_table,
+    tables_of,
+    title_of,
+)
 
 _WIDTH = 110
 _MOST_RUNS_SHOWN = 12
@@ -45,10 +52,10 @@ _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 def as_terminal(study: Findings) -> str:
     lines = [title_of(study)]
     listed = len(study.runs) <= _MOST_RUNS_SHOWN
-    for sheet in (*sheets_of(study), *[runs_sheet(study)] * listed):
-        rows = [sheet.heading, *([str(cell) for cell in row] for row in sheet.rows)]
-        method = textwrap.wrap(one_line(sheet.method), _WIDTH, initial_indent="  ", subsequent_indent="  ")
-        lines += ["", one_line(sheet.title), *aligned(rows), *method]
+    for table in (*tables_of(study), *[runs_table(study)] * listed):
+        rows = [table.heading, *([str(cell) for cell in row] for row in table.rows)]
+        method = textwrap.wrap(one_line(table.method), _WIDTH, initial_indent="  ", subsequent_indent="  ")
+        lines += ["", one_line(table.title), *aligned(rows), *method]
     remarks = _notes(study)
     if not listed:
         remarks.append(
@@ -58,9 +65,9 @@ def as_terminal(study: Findings) -> str:
 
 
 def as_notebook(study: Findings) -> str:
-    sheets = list(sheets_of(study))
-    tables = [(x.title, x.heading, [[str(cell) for cell in row] for row in x.rows]) for x in sheets]
-    return html_of(title_of(study), tables, [*(f"{x.title}. {x.method}" for x in sheets), *_notes(study)])
+    tables = list(tables_of(study))
+    texts = [(x.title, x.heading, [[str(cell) for cell in row] for row in x.rows]) for x in tables]
+    return html_of(title_of(study), texts, [*(f"{x.title}. {x.method}" for x in tables), *_notes(study)])
 
 
 def as_json(study: Findings) -> str:
@@ -69,13 +76,13 @@ def as_json(study: Findings) -> str:
 
 def as_markdown(study: Findings) -> str:
     blocks = [f"# {title_of(study)}"]
-    for sheet in (*sheets_of(study), runs_sheet(study)):
-        rows = [map(_markdown, sheet.heading), ["---"] * len(sheet.heading)]
+    for table in (*tables_of(study), runs_table(study)):
+        rows = [map(_markdown, table.heading), ["---"] * len(table.heading)]
         rows += [
-            [str(cell) if cell.is_figure else _markdown(cell.text) for cell in row] for row in sheet.rows
+            [str(cell) if cell.is_figure else _markdown(cell.text) for cell in row] for row in table.rows
         ]
-        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        blocks += [f"## {_markdown(sheet.title)}", table, _markdown(sheet.method)]
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        blocks += [f"## {_markdown(table.title)}", lines, _markdown(table.method)]
     return "\n\n".join([*blocks, *map(_markdown, _notes(study))]) + "\n"
 
 
@@ -86,23 +93,23 @@ def _markdown(text: str) -> str:
 
 def as_latex(study: Findings) -> str:
     lines = [f"% {title_of(study)}. Needs \\usepackage{{booktabs, graphicx}}."]
-    for number, sheet in enumerate(sheets_of(study)):
-        lines += ["", *_latex_table(sheet, [] if number else _notes(study))]
+    for number, table in enumerate(tables_of(study)):
+        lines += ["", *_latex_table(table, [] if number else _notes(study))]
     lines += ["", "% The runs behind these tables:"]
-    lines += [f"% {_latex(', '.join(map(str, row)))}" for row in runs_sheet(study).rows]
+    lines += [f"% {_latex(', '.join(map(str, row)))}" for row in runs_table(study).rows]
     return "\n".join(lines) + "\n"
 
 
-def _latex_table(sheet: Sheet, notes: list[str]) -> Iterator[str]:
-    columns = ("r" if any(cell.is_figure for cell in each) else "l" for each in zip(*sheet.rows, strict=True))
+def _latex_table(table: StudyTable, notes: list[str]) -> Iterator[str]:
+    columns = ("r" if any(cell.is_figure for cell in each) else "l" for each in zip(*table.rows, strict=True))
     yield r"\begin{table}[htbp]\centering"
-    yield f"\\caption{{{_latex(' '.join([f'{sheet.title}.', sheet.method.replace('`', ''), *notes]))}}}"
+    yield f"\\caption{{{_latex(' '.join([f'{table.title}.', table.method.replace('`', ''), *notes]))}}}"
     yield r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     yield f"\\begin{{tabular}}{{{''.join(columns)}}}"
     yield r"\toprule"
-    yield " & ".join(map(_latex, sheet.heading)) + r" \\"
+    yield " & ".join(map(_latex, table.heading)) + r" \\"
     yield r"\midrule"
-    yield from (" & ".join(map(_latex_cell, row)) + r" \\" for row in sheet.rows)
+    yield from (" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows)
     yield r"\bottomrule"
     yield r"\end{tabular}}"
     yield r"\end{table}"

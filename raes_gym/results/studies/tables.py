@@ -26,7 +26,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sheet:
+class StudyTable:
     title: str
     heading: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -69,7 +69,7 @@ def over_episodes(study: Findings) -> str:
     )
 
 
-def sheets_of(study: Findings) -> Iterator[Sheet]:
+def tables_of(study: Findings) -> Iterator[StudyTable]:
     if study.leaderboard:
         yield _ranking(study)
         yield _claims(study.leaderboard)
@@ -83,14 +83,14 @@ def sheets_of(study: Findings) -> Iterator[Sheet]:
         yield _ends_of_curves(study)
 
 
-def runs_sheet(study: Findings) -> Sheet:
+def runs_table(study: Findings) -> StudyTable:
     heading = ["Entrant", "Tasks", "Digest"] if study.leaderboard else ["Group", "Run", "Tasks", "Digest"]
     rows = []
     for each in study.runs:
         tasks = each.tasks[0] if len(each.tasks) == 1 else counted(len(each.tasks), "task")
         played = tasks if each.kind == "evaluation" else f"{tasks}, training"
         rows.append([Cell(text) for text in (each.group, each.name, played, each.digest) if text is not None])
-    return Sheet("Runs", heading, rows, "Runs with these digests give this study again.")
+    return StudyTable("Runs", heading, rows, "Runs with these digests give this study again.")
 
 
 def _cells(estimates: Sequence[Estimate | None], *, rate: bool = False) -> list[Cell]:
@@ -109,7 +109,7 @@ def _cells(estimates: Sequence[Estimate | None], *, rate: bool = False) -> list[
     return list(map(cell, estimates))
 
 
-def _aggregates(study: Findings) -> Sheet:
+def _aggregates(study: Findings) -> StudyTable:
     names = [name for name in AGGREGATE_TITLES if getattr(study, name)]
     estimates = [getattr(study, name)[group] for group in study.scores for name in names]
     cells = iter(_cells(estimates, rate=study.normalisation == SUCCESS))
@@ -118,24 +118,24 @@ def _aggregates(study: Findings) -> Sheet:
     gap = " The optimality gap is the mean shortfall from a full score, so less is better."
     method = f"{scale_sentence(study)} {over_seeds(study.seeds, study.resamples)}"
     heading = ["Group", "Seeds", *map(AGGREGATE_TITLES.__getitem__, names)]
-    return Sheet(title, heading, rows, method + gap * bool(study.optimality_gap))
+    return StudyTable(title, heading, rows, method + gap * bool(study.optimality_gap))
 
 
-def _improvements(study: Findings) -> Sheet:
+def _improvements(study: Findings) -> StudyTable:
     cells = _cells(list(study.improvements.values()), rate=True)
     rows = [[*map(Cell, pair), cell] for pair, cell in zip(study.improvements, cells, strict=True)]
     method = "That a training run of X beats one of Y on a task chosen at random, with a tie as half. "
     method += over_seeds(study.seeds, band_resamples(study.resamples))
-    return Sheet("Probability of improvement", ["X", "Y", "X beats Y"], rows, method)
+    return StudyTable("Probability of improvement", ["X", "Y", "X beats Y"], rows, method)
 
 
-def _by_task(study: Findings) -> Sheet:
+def _by_task(study: Findings) -> StudyTable:
     rate = study.normalisation == SUCCESS
     title = "Success rate on each task" if rate else "Mean return on each task"
     if study.leaderboard:  # many entrants, and few tasks
         columns = [_cells([x[task] for x in study.by_task.values()], rate=rate) for task in study.tasks]
         rows = [[Cell(name), *cells] for name, *cells in zip(study.by_task, *columns, strict=True)]
-        return Sheet(title, ["Entrant", *study.tasks], rows, "Over all planned episodes.")
+        return StudyTable(title, ["Entrant", *study.tasks], rows, "Over all planned episodes.")
     rows = [
         [Cell(task), *_cells([each[task] for each in study.by_task.values()], rate=rate)]
         for task in study.tasks
@@ -143,10 +143,10 @@ def _by_task(study: Findings) -> Sheet:
     method = over_seeds(study.seeds, band_resamples(study.resamples))
     for row, (low, high) in zip(rows, study.ranges.values(), strict=False):
         row.insert(1, Cell(f"{low:g} to {high:g}"))
-    return Sheet(title, ["Task", *["Range"] * bool(study.ranges), *study.by_task], rows, method)
+    return StudyTable(title, ["Task", *["Range"] * bool(study.ranges), *study.by_task], rows, method)
 
 
-def _ends_of_curves(study: Findings) -> Sheet:
+def _ends_of_curves(study: Findings) -> StudyTable:
     rows = []
     for task in dict.fromkeys(task for each in study.curves.values() for task in each):
         bands = {group: each[task] for group, each in study.curves.items() if task in each}
@@ -158,14 +158,14 @@ def _ends_of_curves(study: Findings) -> Sheet:
             rows.append([Cell(task), Cell(group), Cell(f"{band.x[-1]:,}"), cell])
     method = "Of the last training episodes, so no score. "
     method += over_seeds(study.recorded_seeds, band_resamples(study.resamples))
-    return Sheet("End of training", ["Task", "Group", "Env steps", "Return"], rows, method)
+    return StudyTable("End of training", ["Task", "Group", "Env steps", "Return"], rows, method)
 
 
-def _ranking(study: Findings) -> Sheet:
-    board, rows = study.leaderboard, []
-    ranks = [each.rank for each in board]
-    scores = _cells([each.score for each in board], rate=study.normalisation == SUCCESS)
-    for each, score in zip(board, scores, strict=True):
+def _ranking(study: Findings) -> StudyTable:
+    ranking, rows = study.leaderboard, []
+    ranks = [each.rank for each in ranking]
+    scores = _cells([each.score for each in ranking], rate=study.normalisation == SUCCESS)
+    for each, score in zip(ranking, scores, strict=True):
         rank = f"{each.rank}{'=' * (ranks.count(each.rank) > 1)}" if each.rank else "-"
         tied = each.tied_with
         ties = ", ".join(tied) if len(tied) <= _MOST_NAMED else counted(len(tied), "other")
@@ -178,13 +178,13 @@ def _ranking(study: Findings) -> Sheet:
         "A rank is one more than the number of entrants that are better and not tied."
     )
     title = "Ranking" if study.tasks[1:] else f"Ranking on {study.tasks[0]}"
-    return Sheet(title, ["Rank", "Entrant", "Score", "Faults", "Remark"], rows, method)
+    return StudyTable(title, ["Rank", "Entrant", "Score", "Faults", "Remark"], rows, method)
 
 
-def _claims(board: Sequence[Standing]) -> Sheet:
-    names = [name for name in board[0].claims if name != "policy"]  # which needs the entrant's own code
+def _claims(ranking: Sequence[Standing]) -> StudyTable:
+    names = [name for name in ranking[0].claims if name != "policy"]  # which needs the entrant's own code
     rows = []
-    for each in board:
+    for each in ranking:
         keys = ", ".join(key[:16] for key in each.signers[:3])
         keys += " (not proven)" * (bool(keys) and each.claims.get("signature") != "passed")
         rows.append(
@@ -194,4 +194,4 @@ def _claims(board: Sequence[Standing]) -> Sheet:
         "As `raes-gym verify` reports them. A signer is the start of a key's id. "
         "It is proven only where the signature claim passed."
     )
-    return Sheet("Claims", ["Entrant", *map(str.capitalize, names), "Signer"], rows, method)
+    return StudyTable("Claims", ["Entrant", *map(str.capitalize, names), "Signer"], rows, method)
