@@ -27,6 +27,7 @@ from raes_gym.core.termination import close_all
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _GRACE_SECONDS = 10
+_CROWDED_YIELD_SECONDS, _CROWDED_SECONDS = 0.001, 0.1  # after so slow a yield, no spinning for so long
 # A terminal or a scheduler sends these to every process of a job. What follows is for the caller to say.
 _CALLERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _DISMISSAL = signal.SIGUSR1
@@ -150,6 +151,7 @@ class _Line:
 
     def __init__(self, connection: Connection, spin: float) -> None:
         self._connection, self._spin = connection, spin
+        self._crowded_until = 0.0
         self._incoming = select.poll()
         self._incoming.register(connection, select.POLLIN)
 
@@ -163,12 +165,20 @@ class _Line:
 
     def receive(self) -> bytes | int:
         if self._spin:
-            until = time.perf_counter() + self._spin
-            while not self._incoming.poll(0) and time.perf_counter() < until:
-                os.sched_yield()  # to whatever else wants this core
+            self._stay_awake()
         if not (first := os.read(self._connection.fileno(), 1)):
             raise EOFError
         return self._connection.recv_bytes() if first[0] == _PICKLE else first[0]
+
+    def _stay_awake(self) -> None:
+        """Not on a crowded core, where a process that yields waits its turn and a sleeper goes first."""
+        now = time.perf_counter()
+        until = now + self._spin
+        while self._crowded_until < now < until and not self._incoming.poll(0):
+            os.sched_yield()
+            before, now = now, time.perf_counter()
+            if now - before > _CROWDED_YIELD_SECONDS:
+                self._crowded_until = now + _CROWDED_SECONDS
 
 
 def usable_cores() -> int:

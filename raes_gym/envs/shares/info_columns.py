@@ -146,11 +146,11 @@ def _number_dtype(kind: type, values: Sequence[Any]) -> np.dtype[Any] | None:
 def vector_format(columns: Columns, section: int) -> dict[Any, Any]:
     """What Gymnasium's vector envs make of the same infos. It uses the columns up."""
     infos: dict[Any, Any] = {}
-    dicts: dict[KeyPath, dict[Any, Any]] = {(section,): infos}
+    dicts: dict[KeyPath, dict[Any, Any]] = {}
     for (path, _, _, kind), (values, mask) in columns.items():
         if path[0] != section:
             continue
-        parent, key = dicts[path[:-1]], path[-1]
+        parent, key = infos if len(path) == 2 else dicts[path[:-1]], path[-1]
         if kind is dict:
             values = dicts[path] = {}  # type: ignore[assignment]
         elif kind is np.bool_:
