@@ -71,11 +71,12 @@ def export_row(steps):
 
 if __name__ == "__main__":
     start = time.perf_counter()
-    export_row(1)
     with tempfile.TemporaryDirectory() as warm:
         record(warm, "CartPole-v1", 1, 1)
         verify(warm)
-    print(f"Loading raes and its schemas, which the rows leave out: {time.perf_counter() - start:.1f} s")
+    print(
+        f"A first verify, which loads raes and is left out of the rows: {time.perf_counter() - start:.1f} s"
+    )
     print_table(
         "Replay, in seconds of wall time",
         ["Env", "Slots", "Recording", "verify", "--replay adds", "Added over recording"],
@@ -86,6 +87,7 @@ if __name__ == "__main__":
         ["Env", "Episodes", "Recording", "verify", "verify over recording"],
         map(short_episodes_row, ["CartPole-v1", "InvertedPendulum-v5"]),
     )
+    export_row(1)  # loads what the export needs
     print_table(
         "The RAES export of one long episode",
         ["Steps", "Peak of Python's memory, MB"],

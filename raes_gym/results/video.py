@@ -11,7 +11,7 @@ from raes_gym.core.progress import progress
 from raes_gym.core.workers import Worker, WorkerLost
 from raes_gym.envs.registrations import registrations
 from raes_gym.envs.source import EnvName
-from raes_gym.results.video_process import ENCODINGS, TOLERANCE, Studio, VideoRequest, VideoResult
+from raes_gym.results.video_process import ENCODINGS, TOLERANCE, VideoRequest, VideoResult, VideoWorker
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
@@ -59,7 +59,7 @@ def draw_videos(run: StoredRun, requests: Sequence[VideoRequest], env: EnvName |
     variables = {"PYOPENGL_PLATFORM": None, "SDL_VIDEODRIVER": "offscreen", "SDL_AUDIODRIVER": "dummy"}
     variables |= {"PYGAME_HIDE_SUPPORT_PROMPT": "1", **({"MUJOCO_GL": backend} if backend else {})}
     try:
-        worker = Worker(functools.partial(Studio, run.store, env, specs), variables=variables)
+        worker = Worker(functools.partial(VideoWorker, run.store, env, specs), variables=variables)
     except Exception as error:
         failure = f"The env cannot be handed to the process that draws it: {error}."
         return [VideoResult(failure)] * len(requests)

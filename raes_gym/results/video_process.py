@@ -143,7 +143,7 @@ def _encode(
     return frame
 
 
-class Studio:
+class VideoWorker:
     """What the worker holds. Its arguments come from the calling process, and never from a run."""
 
     def __init__(self, store: Store, env: EnvName | None, specs: Mapping[str, EnvSpec]) -> None:

@@ -15,7 +15,7 @@ from raes_gym.episodes.task import ACTIONS
 from raes_gym.runs.arrow_batches import entries_of
 from raes_gym.runs.part import Part
 from raes_gym.scenarios.ledger import Ledger, Use
-from raes_gym.verification.bulk import action_blocks, recovered_episodes, values_of
+from raes_gym.verification.columns import action_blocks, recovered_episodes, values_of
 
 _STATED = ["budget", "budget_used", "terminated"]
 

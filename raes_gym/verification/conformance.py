@@ -22,7 +22,7 @@ from raes_gym.runs.arrow_batches import entries_of
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.verification.bounds import bounds_problems
-from raes_gym.verification.bulk import max_steps_of, values_of
+from raes_gym.verification.columns import max_steps_of, values_of
 from raes_gym.verification.validators import episode_violations, lineage_violations
 
 # A behavior history costs about 0.5 ms a step, and an episode's surfaces as much as 50 steps.
@@ -145,7 +145,7 @@ def _outcome_problem(entry: Entry, max_steps: int | None, is_shard: bool) -> str
         return f"has {entry.steps} steps, and the request allows {max_steps}"
     if outcome.ending is Ending.TRUNCATED and not entry.truncated and entry.steps != max_steps:
         limit = "the run has no max_steps" if max_steps is None else f"max_steps is {max_steps}"
-        return f"was truncated after {entry.steps} steps, though the env did not truncate it and {limit}"
+        return f"was truncated at step {entry.steps}, though the env did not truncate it and {limit}"
     return None
 
 

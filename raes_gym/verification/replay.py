@@ -25,7 +25,7 @@ from raes_gym.runs.part import Part
 from raes_gym.stepping.machine import INTERRUPTED
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.single_slot import SingleSlot
-from raes_gym.verification.bulk import recovered_episodes
+from raes_gym.verification.columns import recovered_episodes
 from raes_gym.verification.divergence import PASSING_FAULT, RowCheck, excuse_for
 
 _NO_SEEDS = "The env beneath the recorder hides its seeds."

@@ -21,9 +21,9 @@ from raes_gym.runs.part import Part
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Store
-from raes_gym.verification.bulk import max_steps_of
 from raes_gym.verification.claim import MOST_PROBLEMS, Claim, Status, claim_of
-from raes_gym.verification.judgement import Judge, Tally
+from raes_gym.verification.columns import max_steps_of
+from raes_gym.verification.slot_replay import SlotReplay, Tally
 
 _MOST_SLOTS = 1024  # that are played side by side
 _SECONDS_PER_PROCESS = 1.5  # of the recording's wall time; about what a worker takes to start
@@ -93,10 +93,10 @@ class ReplayCheck:
                     break
                 portion = self._waiting.popleft()
             part = self._run.parts[portion.part]
-            judge, threads = Judge(part, self._env, self._tolerance), 1 if self._workers else None
+            replay, threads = SlotReplay(part, self._env, self._tolerance), 1 if self._workers else None
             with borrowed_globals():
                 max_steps = max_steps_of(self._run.request, part)
-                tally = judge.tally(portion.slots, max_steps, threads, _up_to(portion.episodes, advance))
+                tally = replay.tally(portion.slots, max_steps, threads, _up_to(portion.episodes, advance))
             self._tallies[portion.part, portion.slots[0]] = tally
             own.add(tally)
         total = Tally()
@@ -143,7 +143,7 @@ class _Remote:
     def tally(self, name: str, slots: list[int]) -> Tally:
         part = self._parts[name]
         max_steps = max_steps_of(self._run.request, part)
-        return Judge(part, self._env, self._tolerance).tally(slots, max_steps, 1, lambda count: None)
+        return SlotReplay(part, self._env, self._tolerance).tally(slots, max_steps, 1, lambda count: None)
 
 
 def _survey(part: Part) -> tuple[collections.Counter[int], float]:
@@ -180,10 +180,11 @@ def _up_to(most: int, advance: Callable[[int], None]) -> Callable[[int], None]:
 
 def _verdict(run: StoredRun, tally: Tally, tolerance: float) -> Claim:
     differences: set[str] = set()
-    here = functools.cache(lambda name: Provenance.here(recipe=recipes[name]))
-    recipes = {part.header.task.env.name: part.header.task.env for part in run.parts}
-    for part in run.parts:
-        differences.update(part.header.provenance.differences(here(part.header.task.env.name)))
+    here: dict[str, Provenance] = {}
+    for header in (part.header for part in run.parts):
+        if (name := header.task.env.name) not in here:
+            here[name] = Provenance.here(recipe=header.task.env)
+        differences.update(header.provenance.differences(here[name]))
     platforms = f"The run's platform and this one differ in {', '.join(sorted(differences))}." * bool(
         differences
     )

@@ -15,7 +15,7 @@ from raes_gym.runs.arrow_batches import rows_of
 from raes_gym.runs.documents import EPISODES
 from raes_gym.runs.part import Part
 from raes_gym.runs.writer import stored_tracks
-from raes_gym.verification.bulk import values_of
+from raes_gym.verification.columns import values_of
 
 _MOST_SLOTS = 2**20
 _ENDING = Outcome._fields[:-1]  # those that are in the digest

@@ -1,7 +1,7 @@
 """Records many slots again, side by side as they were played, and holds the digests against the stored ones.
 
 This is as quick as recording, and it can only confirm. A slot in which anything differs is left to
-`judgement`, which alone says where, and what follows from it.
+`slot_replay`, which alone says where, and what follows from it.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ from raes_gym.runs.part import Part
 from raes_gym.stepping.machine import INTERRUPTED, EpisodeSlots
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.stepping.simulator import Simulator
-from raes_gym.verification.bulk import action_blocks, batches_of_slots, values_of
+from raes_gym.verification.columns import action_blocks, batches_of_slots, values_of
 from raes_gym.verification.replay import set_generator
 
 _FEWEST_SLOTS = 8  # below it, one env at a time is quicker
@@ -63,7 +63,7 @@ def confirmed_slots(
         longest = max(longest, batch["steps"].to_numpy().max())
     if longest * len(slots) * codec.row.itemsize > _MOST_BYTES:
         return set()
-    # Whatever is raised here, `judgement` meets again and explains.
+    # Whatever is raised here, `slot_replay` meets again and explains.
     with (
         contextlib.suppress(Exception),
         contextlib.closing(_simulator(part, slots, rebuilder, threads)) as simulator,
@@ -118,12 +118,7 @@ def _windows(
 ) -> Iterator[tuple[pa.Table, NDArray[Any], NDArray[Any]]]:
     """Some consecutive episodes of `slots`, and the episode number and packed row of each of their steps."""
     row = part.header.task.codecs[ACTIONS].row
-    blocks = (
-        (episodes[own], packed[own])
-        for is_own in [_member_test(numbers)]
-        for episodes, packed, _ in action_blocks(part)
-        for own in [is_own(episodes)]
-    )
+    blocks = _steps_of(part, numbers)
     later: list[tuple[NDArray[Any], NDArray[Any]]] = []  # steps of episodes that end in a later window
     batches = batches_of_slots(part, slots)
     while True:
@@ -147,6 +142,13 @@ def _windows(
         later += held
         episodes, packed = map(np.concatenate, zip(*found, strict=True))
         yield window, episodes, packed
+
+
+def _steps_of(part: Part, numbers: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+    is_own = _member_test(numbers)
+    for episodes, packed, _ in action_blocks(part):
+        own = is_own(episodes)
+        yield episodes[own], packed[own]
 
 
 def _member_test(numbers: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[np.bool_]]:

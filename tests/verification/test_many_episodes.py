@@ -5,7 +5,7 @@ import pytest
 
 import raes_gym
 from raes_gym import open_run
-from raes_gym.verification import conformance, judgement, replay_claim, wide_replay
+from raes_gym.verification import conformance, replay_claim, slot_replay, wide_replay
 from raes_gym.verification.replay import Replayer
 from tests.toy import play, play_vector
 from tests.verification.test_forgeries import restate
@@ -75,8 +75,8 @@ def test_a_worker_confirms_slots_and_hands_back_what_differs(is_forged, monkeypa
         restate(ending="terminated", terminated=True)
     monkeypatch.setattr(replay_claim, "_SECONDS_PER_PROCESS", 1e-6)
     monkeypatch.setattr(replay_claim, "usable_cores", lambda: 2)
-    here, tally = [], judgement.Judge.tally
-    monkeypatch.setattr(judgement.Judge, "tally", lambda *args: here.extend(args[1]) or tally(*args))
+    here, tally = [], slot_replay.SlotReplay.tally
+    monkeypatch.setattr(slot_replay.SlotReplay, "tally", lambda *args: here.extend(args[1]) or tally(*args))
     with replay_claim.ReplayCheck(open_run("run"), None, 0.0) as check:
         check._threads[0].join()
         claim = check.claim(lambda count: None)
@@ -118,7 +118,7 @@ def test_a_truncation_that_no_limit_explains():
         env.step(0)
     restate(ending="truncated")
     assert open_run("run").verify().conformance.problems == (
-        "w0-l0-e0: was truncated after 1 steps, though the env did not truncate it and the run has no max_steps.",
+        "w0-l0-e0: was truncated at step 1, though the env did not truncate it and the run has no max_steps.",
     )
 
 

@@ -1,5 +1,7 @@
 """A stored run as the four v1 payloads."""
 
+import heapq
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -35,10 +37,12 @@ def export_archetype(
     rollouts = []
     for part in run.parts:
         check_spaces(part.header.task)
-        budget = _budget(run, part)
-        for episode in restore_all(part):
-            rollouts.append(rollout_of(episode, budget, cameras))
-            trials.append(_trial(run, part, episode, len(trials), budget))
+    budgets = {part: _budget(run, part) for part in run.parts}
+    for shares in run.episodes.by_writer:
+        played = (zip(itertools.repeat(part), restore_all(part)) for part in shares)
+        for part, episode in heapq.merge(*played, key=lambda each: each[1].entry.ended_in_call or 0):
+            rollouts.append(rollout_of(episode, budgets[part], cameras))
+            trials.append(_trial(run, part, episode, len(trials), budgets[part]))
     request = HostedRequest(f"raes-gym:{run.digest}" if operation_id is None else operation_id, trials)
     build_payloads(request, rollouts).write(directory)
 

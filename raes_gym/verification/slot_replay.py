@@ -19,8 +19,8 @@ from raes_gym.episodes.entry import CONTINUED, Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs.arrow_batches import entries_of
 from raes_gym.runs.part import Part
-from raes_gym.verification.bulk import batches_of_slots
 from raes_gym.verification.claim import MOST_PROBLEMS
+from raes_gym.verification.columns import batches_of_slots
 from raes_gym.verification.divergence import RowCheck
 from raes_gym.verification.replay import Replayer, require_replayable
 from raes_gym.verification.wide_replay import confirmed_slots
@@ -62,7 +62,7 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class Judge:
+class SlotReplay:
     part: Part
     env: Env | EnvName | None
     tolerance: float
