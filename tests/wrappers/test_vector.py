@@ -125,8 +125,10 @@ def test_envpool_is_recorded_and_its_replay_is_not_checked():
 def test_a_vector_env_that_does_not_say_when_it_resets_is_refused_at_its_first_ending():
     envs = gym.make_vec("CartPole-v1", 2)
     envs.metadata = {}
+    wrapped = RaesVectorWrapper(envs, "run")
+    wrapped.reset(seed=0)
     with pytest.raises(RaesGymError, match="autoreset_mode"):
-        play_vector(RaesVectorWrapper(envs, "run"), 100)
+        list(map(wrapped.step, np.zeros((100, 2), int)))
 
 
 def test_its_recording_compares_as_identical_to_that_of_make_vec():
