@@ -29,7 +29,7 @@ def check_fit(rules: Rules, recipe: Recipe, env: gym.Env[Any, Any] | None = None
     stated = rules.scenario.extensions.env
     differences = [
         f"its {name} is {found}, not {wanted}"
-        for name, found in rules.layouts.items()
+        for name, found in rules.outlines.items()
         if (wanted := getattr(stated, name)) not in (None, found)
     ]
     if rules.hides_something:

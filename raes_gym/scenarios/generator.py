@@ -19,7 +19,7 @@ from raes_gym.scenarios.authoring import CONTRACT, REWARD, Draft, identifier, ke
 from raes_gym.scenarios.budgets import EFFORT, STEPS, USES
 from raes_gym.scenarios.choices import MAX_CHOICES
 from raes_gym.scenarios.key_paths import SLICE, locate, mistake, span_of
-from raes_gym.scenarios.layout import layout_of
+from raes_gym.scenarios.space_outline import outline_of
 from raes_gym.scenarios.view import row_count
 
 _Masks = dict[KeyPath, NDArray[np.bool_]]
@@ -114,8 +114,8 @@ def env_binding(env: Mapping[str, Any], observation_space: Space, action_space: 
         **env,
         "kwargs": _kwargs_in_sdl(env["kwargs"]),
         "wrappers": wrappers,
-        "observation_space": layout_of(observation_space),
-        "action_space": layout_of(action_space),
+        "observation_space": outline_of(observation_space),
+        "action_space": outline_of(action_space),
     }
     return {key: value for key, value in binding.items() if value}
 

@@ -9,8 +9,8 @@ from raes_gym.core.facts import Turn
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.scenarios.actions import bind_actions
 from raes_gym.scenarios.budgets import bind_budgets
-from raes_gym.scenarios.layout import layout_of
 from raes_gym.scenarios.ledger import Ledger
+from raes_gym.scenarios.space_outline import outline_of
 from raes_gym.scenarios.view import View
 
 
@@ -37,9 +37,9 @@ class Rules:
         self.ledger = Ledger(self._view, self._actions, self._allowance, raw_actions)
         self.observation_space: Space = self._view.space
         self.action_space: Space = self._actions.space
-        self.layouts = {
-            "observation_space": layout_of(raw_observations),
-            "action_space": layout_of(raw_actions),
+        self.outlines = {
+            "observation_space": outline_of(raw_observations),
+            "action_space": outline_of(raw_actions),
         }
         self.hides_something = self._view.hides_something
         self.shows_reward = self._view.shows_reward

@@ -10,7 +10,7 @@ from raes_gym.core.batches import Space, children, is_nested
 _LONGEST = 400
 
 
-def layout_of(space: Space) -> str:
+def outline_of(space: Space) -> str:
     """Such as "Box(11)" or "(goal=Box(3) seen=Discrete(2))". Bounds and dtypes move no value."""
     text = _described(space)
     if len(text) > _LONGEST or not text.isascii() or not text.isprintable() or "${" in text:
