@@ -79,7 +79,7 @@ def from_disk(home, episodes, shard_size):
     write_runs(home, episodes, shard_size)
     groups = {str(number): str(home / f"{number}-*") for number in range(ALGORITHMS)}
     ranges = {f"Pays{number}-v0": (0, 1) for number in range(TASKS)}
-    code = f"import time, raes_gym; str(raes_gym.study({groups}, {ranges})); print(time.process_time())"
+    code = f"import os, raes_gym; str(raes_gym.study({groups}, {ranges})); print(sum(os.times()[:4]))"
     start = time.perf_counter()
     cpu = float(subprocess.check_output([sys.executable, "-c", code]))
     wall = time.perf_counter() - start

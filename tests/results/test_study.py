@@ -88,7 +88,7 @@ def test_a_tag_groups_runs_in_whichever_order(home, found):
 
 
 def test_workers_read_the_same_study(home, found, monkeypatch):
-    monkeypatch.setattr(reading, "_SHARDS_PER_PROCESS", 1)
+    monkeypatch.setattr(reading, "_START", 1)
     monkeypatch.setattr(reading, "usable_cores", lambda: 2)
     assert study({"A": home / "A-*", "B": home / "B-*"}).to_json() == found.to_json()
 

@@ -15,7 +15,8 @@ from raes_gym.results.table import TaskTable, sealed_digest, task_tables
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import LocalStore
 
-_SHARDS_PER_PROCESS = 3000  # fewer are read in the time that it takes to start
+# Costs, in the time that a shard takes to read.
+_START, _EACH_TASK = 1500, 2
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Reading:
 def read_runs(runs: Sequence[StoredRun]) -> list[Reading]:
     """On several cores, if there are thousands of shards."""
     on_disk = [run for run in runs if isinstance(run.store, LocalStore) and _request_is_sealed(run)]
-    shards = sum(run.request.shard_count for run in on_disk if run.request)
-    processes = min(usable_cores(), shards // _SHARDS_PER_PROCESS + 1)
-    shares = [on_disk[start::processes] for start in range(1, processes)]
+    cost = sum(x.shard_count + _EACH_TASK * len(x.tasks) for run in on_disk if (x := run.request))
+    processes = min(usable_cores(), cost // (2 * _START) + 1)
+    head_start = len(on_disk) * _START // max(cost, 1)  # the runs that are read here while workers start
+    shares = [on_disk[head_start + number :: processes] for number in range(1, processes)]
     readings: dict[StoredRun, Reading] = {}
     with contextlib.ExitStack() as stack, progress("Reading runs", len(runs)) as advance:
         workers = [stack.enter_context(contextlib.closing(Worker(_Reader))) for _ in shares]
