@@ -71,9 +71,10 @@ def suite_overviews(sections: Sequence[RunSection], normalise: Ranges | None) ->
             except InputError:
                 gain = None
             episodes = sum(each.summary.episodes for each in section.tasks)
-            scores = (None, None, own.mean) if rate else (own.mean, own.iqm, None)
-            gains = (None, gain) if rate else (gain, None)
-            rows.append(Row(section, episodes, *scores, None, *gains))
+            if rate:
+                rows.append(Row(section, episodes, None, None, own.mean, None, success_gain=gain))
+            else:
+                rows.append(Row(section, episodes, own.mean, own.iqm, None, None, return_gain=gain))
         yield Overview("Aggregate", rows, f"Each task weighs the same. It is of {whole.normalisation}.")
 
 
