@@ -37,7 +37,7 @@ _OUTCOME_COLUMNS = (
 def export_raes(run: StoredRun, directory: Path, env: Env | EnvName | None = None) -> None:
     """Write a folder for each task of `run` into the empty `directory`."""
     tasks = task_tables(run)
-    summaries = summarise(run, None, tasks).tasks
+    summaries = summarise(run).tasks
     with progress("Exporting", len(run.episodes)) as advance:
         for number, (table, scores) in enumerate(zip(tasks, summaries, strict=True)):
             write = functools.partial(_write, directory / f"task-{number}")
