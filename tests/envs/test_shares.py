@@ -119,6 +119,17 @@ def test_any_infos_join_as_gymnasium_joins_them(steps):
             memory.add(lacking)
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [([{}, 1], {1: 1}), ([1, {}], [1, 0]), ([1, {"a": 2}], {0: 1, "a": [0, 2], "_a": [False, True]})],
+)
+def test_a_key_may_be_a_dict_in_some_slots_only(values, expected):
+    columns = {}
+    Tabulator(2, copies=False).add(columns, LATEST, (np.arange(2), [{"key": each} for each in values]))
+    assert dict_format(columns, LATEST, 2) == [{"key": each} for each in values]
+    np.testing.assert_equal(vector_format(columns, LATEST), {"key": expected, "_key": [True, True]})
+
+
 def sorted_keys(infos):
     return {key: sorted_keys(each) if isinstance(each, dict) else each for key, each in sorted(infos.items())}
 

@@ -156,7 +156,11 @@ def vector_format(columns: Columns, section: int) -> dict[Any, Any]:
         elif kind is np.bool_:
             values = _as_objects(values, mask)
         if key in parent and isinstance(mask_so_far := parent.get(f"_{key}"), np.ndarray):
-            _join(parent[key], values, mask, kind)
+            if kind is not dict:
+                _join(parent[key], values, mask, kind)
+            elif any(other.path[:-1] == path for other in columns):  # Gymnasium raises here
+                _join(values, parent[key], mask_so_far, None)
+                parent[key] = values
             values, mask = parent[key], mask_so_far | mask
         parent[key], parent[f"_{key}"] = values, mask
     return infos
@@ -168,9 +172,16 @@ def _as_objects(values: NDArray[Any], mask: NDArray[np.bool_]) -> NDArray[Any]:
     return objects
 
 
-def _join(first: NDArray[Any], values: NDArray[Any], mask: NDArray[np.bool_], kind: type | None) -> None:
-    """Put a further column of a key into its first, which sets the dtype: 0 and then 0.7 become 0 and 0."""
-    if first.ndim == values.ndim and _OBJECT not in (first.dtype, values.dtype):
+def _join(first: Any, values: NDArray[Any], mask: NDArray[np.bool_], kind: type | None) -> None:
+    """Put a further column of a key into its first, which sets the dtype: 0 and then 0.7 become 0 and 0.
+
+    If the first is a dict, Gymnasium puts the others into it by slot.
+    """
+    if (
+        not isinstance(first, dict)
+        and first.ndim == values.ndim
+        and _OBJECT not in (first.dtype, values.dtype)
+    ):
         np.copyto(first.T, values.T, "unsafe", mask)
     else:
         for row in mask.nonzero()[0].tolist():
