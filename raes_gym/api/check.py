@@ -151,8 +151,8 @@ class _Features:
                 reason = " ".join([claim.reason, *claim.problems[:1]])
                 remedy = f"{_OBEY_THE_SEED} If only the last bits vary, verify with --tolerance."
                 return Finding("falls short", f"{works}{name} does not replay: {reason}", remedy)
-        remedy = "A run cannot rebuild this env, so give verify --env." if self._needs_env else None
-        return Finding("works", "bit for bit", remedy)
+        advice = "A run cannot rebuild this env, so give verify --env." if self._needs_env else None
+        return Finding("works", "bit for bit", advice)
 
     def batching(self) -> Finding:
         if self._is_vector:
