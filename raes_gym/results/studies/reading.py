@@ -1,6 +1,7 @@
 """Reads what a study needs of its runs: their episode tables, checked against their seals."""
 
 import contextlib
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -41,7 +42,7 @@ def read_runs(runs: Sequence[StoredRun]) -> list[Reading]:
             worker.send("read", [str(run.store) for run in share])
         sent = {run for share in shares for run in share}
         for run in (each for each in runs if each not in sent):
-            readings[run] = _read(run)
+            readings[run] = _read(copy.copy(run))  # so that the parts that it opens are freed
             advance(1)
         for worker, share in zip(workers, shares, strict=True):
             worker.receive()  # that it has started
