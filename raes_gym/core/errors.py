@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gymnasium.error import ResetNeeded
 
+from raes_gym.core.credentials import without_credentials
 from raes_gym.core.io_causes import cause_of
 from raes_gym.core.wording import paragraph
 
@@ -120,7 +121,7 @@ _LIBRARIES = (str(Path(__file__).parents[1]), *map(sysconfig.get_path, ("stdlib"
 
 def describe(error: BaseException) -> str:
     """An exception as an episode's `detail`, with the innermost line of the user's code that it passed."""
-    text = f"{type(error).__name__}: {error}"[:1000]
+    text = without_credentials(f"{type(error).__name__}: {error}"[:4000])[:1000]
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
         file = Path(frame.f_code.co_filename)
         if not (file.name.startswith("<frozen") or any(map(file.is_relative_to, _LIBRARIES))):

@@ -4,23 +4,19 @@ They would give one benchmark another identity on each machine, and publish secr
 The rules are narrow, so that `time_limit`, `goal_region`, `path_length` and `keyframe` pass.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
+from raes_gym.core import credentials
 from raes_gym.core.errors import InputError
 
 MAX_DEPTH = 32
 _JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|[-. ]")
 # Each is searched in a key as "_its_words_".
 _KEYS = {
-    "a credential": re.compile(
-        r"password|passwd|passphrase|credential|_secrets?_$|^_token_$|_authorization_$"
-        r"|^_(auth|pwd|cookies?)_$|_connection_string_$"
-        r"|_(api|access|secret|private|ssh|licen[cs]e|auth|client|account|wandb|openai)_?keys?_"
-        r"|_(api|access|auth|bearer|hf|hub|session|refresh|secret|security|oauth|jwt|github|bot|user)_?token_"
-    ),
     "placement": re.compile(
         r"^_(host|hostname|host_name|pid|process_id|placement|accelerator|machine_type|instance_type"
         r"|(num_)?(gpus?|cpus|workers)|(worker|gpu)_(id|ids|index|uuid)|cuda_visible_devices"
@@ -32,11 +28,7 @@ _KEYS = {
 }
 _VALUES = {
     "a host path": re.compile(r"\A(/[^/\s]+/|~[^/\s]*/|[A-Za-z]:[\\/]|\\\\|file://)"),
-    "a credential": re.compile(
-        r"\A[\w+.-]+://[^/\s:]*:[^/\s]+@|\A(Bearer|Basic) \S{8,}\Z|-----BEGIN [A-Z ]*PRIVATE KEY"
-        r"|(?i:[?&;][\w-]*(token|key|secret|password|signature|sig|credential)=)[^&\s]"
-        r"|\A(sk-|hf_|gh[pousr]_|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z0-9])[\w.-]{16,}\Z"
-    ),
+    "a credential": credentials.TEXT,
     "placement": re.compile(r"\A(cuda|xpu)(:\d+)?\Z"),
 }
 _REMEDIES = {"a host path": "Give a path relative to the working directory, such as './robot.xml'"}
@@ -48,14 +40,27 @@ def quarantined(value: Any, path: str = "", depth: int = 0) -> Iterator[tuple[st
         raise InputError(f"The env's arguments are nested more than {MAX_DEPTH} deep. Flatten them.")
     if isinstance(value, Mapping):
         for key, item in value.items():
-            place, words = f"{path}.{key}".lstrip("."), f"_{_JOINT.sub('_', str(key)).casefold().strip('_')}_"
+            place, words = f"{path}.{key}".lstrip("."), _words(key)
+            if credentials.is_secret_under(words, item):
+                yield place, "a credential"
             yield from ((place, kind) for kind, rule in _KEYS.items() if rule.search(words))
             yield from quarantined(item, place, depth + 1)
     elif isinstance(value, list | tuple):
+        for index, (name, item) in enumerate(itertools.pairwise(value), 1):
+            # A command's arguments, or a header as a pair.
+            is_name = isinstance(name, str) and (
+                name.startswith("--") or (len(value) == 2 and name[:1].isupper())
+            )
+            if is_name and isinstance(item, str) and credentials.is_secret_under(_words(name), item):
+                yield f"{path}[{index}]", "a credential"
         for index, item in enumerate(value):
             yield from quarantined(item, f"{path}[{index}]", depth + 1)
     elif isinstance(value, str | PurePath):
         yield from ((path, kind) for kind, rule in _VALUES.items() if rule.search(str(value)))
+
+
+def _words(name: object) -> str:
+    return f"_{_JOINT.sub('_', str(name)).casefold().strip('_')}_"
 
 
 def holds_credential(arguments: Any) -> bool:

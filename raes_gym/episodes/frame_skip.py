@@ -56,11 +56,27 @@ def frame_skip_of(wrapper: gym.Wrapper[Any, Any, Any, Any]) -> int | None:
 def _plainly_steps_once(kind: type) -> bool:
     """Read from the code, so that a wrapper which logs or counts never meets a step that did not happen."""
     methods = [vars(base)["step"] for base in kind.__mro__ if base is not gym.Env and "step" in vars(base)]
-    return all(_calls_step_once(getattr(inspect.unwrap(each), "__code__", None)) for each in methods)
+    # Ours step once, and a copy of a recorder would write to its run.
+    methods = [each for each in methods if not str(getattr(each, "__module__", "")).startswith("raes_gym.")]
+    codes = [getattr(inspect.unwrap(each), "__code__", None) for each in methods]
+    return all(code and _calls_step_once(code) and not _a_helper_steps(kind, code) for code in codes)
 
 
-def _calls_step_once(code: types.CodeType | None) -> bool:
-    if code is None or any("step" in getattr(inner, "co_names", ()) for inner in code.co_consts):
+def _a_helper_steps(kind: type, step: types.CodeType) -> bool:
+    """Whether `step` names a method of the wrapper that leads to another step."""
+    waiting, seen = [step], {"step"}
+    while waiting:
+        for name in set(waiting.pop().co_names) - seen:
+            seen.add(name)
+            if code := getattr(inspect.getattr_static(kind, name, None), "__code__", None):
+                if "step" in code.co_names:
+                    return True
+                waiting.append(code)
+    return False
+
+
+def _calls_step_once(code: types.CodeType) -> bool:
+    if any("step" in getattr(inner, "co_names", ()) for inner in code.co_consts):
         return False
     instructions = list(dis.get_instructions(code))
     calls = [each.offset for each in instructions if each.opcode in dis.hasname and each.argval == "step"]

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.core.model import json_checksum
@@ -98,6 +98,14 @@ def explained_making() -> Iterator[None]:
 
 
 def _refuse_unfit(env: Any) -> None:
+    if isinstance(env.unwrapped, AsyncVectorEnv):  # its envs are out of reach, so look at one like them
+        with contextlib.closing(env.unwrapped.env_fns[0]()) as like_a_slot:
+            _refuse_unfit(like_a_slot)
+            if play_whole_games(like_a_slot):
+                raise InputError(
+                    "The envs in this AsyncVectorEnv end an episode at each lost life, and a score is that "
+                    "of a whole game. Make them without that wrapper, or give a SyncVectorEnv."
+                )
     slots = env.unwrapped.envs if isinstance(env.unwrapped, SyncVectorEnv) else ()
     for wrapper in (wrapper for each in (env, *slots) for wrapper in wrappers_of(each)):
         if isinstance(wrapper, RaesWrapper | RaesVectorWrapper):

@@ -32,7 +32,8 @@ def unpinned_parts(recipe: Recipe, source: EnvSource) -> Iterator[str]:
     for entry_point in (origin.entry_point, *(each.entry_point for each in origin.additional_wrappers)):
         if not _is_released(_module_of(entry_point)):
             yield f"the code of {recipe.name}"
-    for name in _texts(source.kwargs):
+    # A registration's plain words, such as a task's name, may well be those of a directory.
+    for name in (*_texts(source.kwargs), *filter(os.path.isfile, _texts(origin.kwargs))):
         if _names_content(name) and not _is_in_a_package(Path(name)):
             yield f"the file {name}"
     for wrapper in source.wrappers:
@@ -96,8 +97,8 @@ def _names_content(text: str) -> bool:
 
 
 def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
+    if isinstance(value, str | os.PathLike):
+        yield os.fsdecode(value)
     elif isinstance(value, Mapping | list | tuple):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _texts(item)

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from raes_gym.core.errors import InputError
+from raes_gym.core.quarantine import holds_credential
 from raes_gym.core.space_json import canonical_json
 
 MAX_TAG_BYTES = 2**16
@@ -17,6 +18,23 @@ MAX_TAG_DEPTH = 8
 
 def checked_tags(tags: object) -> dict[str, Any] | None:
     """A JSON copy of what a user gave as `tags`, or None if there are none."""
+    copied = _json_copy(tags)
+    return copied and _without_credentials(copied)
+
+
+def _without_credentials(tags: dict[str, Any]) -> dict[str, Any]:
+    """Tags are often a script's whole configuration."""
+    kept = {}
+    for key, value in tags.items():
+        if isinstance(value, dict) and not holds_credential({key: None}):
+            kept[key] = _without_credentials(value)
+        else:
+            is_secret = isinstance(value, str | list | dict) and holds_credential({key: value})
+            kept[key] = "withheld" if is_secret else value
+    return kept
+
+
+def _json_copy(tags: object) -> dict[str, Any] | None:
     if tags is None:
         return None
     if not isinstance(tags, Mapping):
@@ -58,7 +76,7 @@ def _too_large() -> InputError:
 
 
 def _as_stored(tags: dict[str, Any]) -> dict[str, Any]:
-    return checked_tags(tags) or {}
+    return _json_copy(tags) or {}
 
 
 Tags = Annotated[dict[str, Any], AfterValidator(_as_stored)]

@@ -1,6 +1,7 @@
 """`RaesWrapper`: any Gymnasium env, with each episode a RAES episode."""
 
 import copy
+import inspect
 import os
 import weakref
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,7 @@ from raes_gym.runs.destination import Destination
 from raes_gym.runs.request import Keep
 from raes_gym.runs.store import Location
 from raes_gym.scenarios.scenario import load_scenario
+from raes_gym.stepping.env_attributes import note_call
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.stepping.recorded_slot import RecordedSlot
 from raes_gym.stepping.single_slot import Transition
@@ -146,6 +148,19 @@ class RaesWrapper(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorAr
             self._gate.close()
         finally:
             super().close()
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """As Gymnasium's. The run notes a change to what lies beneath, which replay cannot repeat."""
+        if not hasattr(self, name) and self.env.has_wrapper_attr(name):
+            self.slot.episodes.note_change([0], f"set_attr({name})")
+        return super().set_wrapper_attr(name, value, force=force)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """As Gymnasium's. Vector envs get a method by this to call it, so the run notes that too."""
+        found = super().get_wrapper_attr(name)
+        if inspect.ismethod(found) and not hasattr(self, name):
+            note_call(self.slot, [0], name)
+        return found
 
     @property
     def last_episode(self) -> Episode | None:

@@ -33,7 +33,7 @@ class Walk(gym.Env):
         super().reset(seed=seed)
         is_trial = seed not in PROBE_SEEDS
         if self.log and is_trial:
-            with Path(self.log).open("a") as file:
+            with Path(f"{self.log}.log").open("a") as file:
                 file.write(f"{seed}\n")
         time.sleep(self.pause * is_trial)
         self.name, self.steps = seed % 1000, 0
@@ -60,7 +60,7 @@ gym.register(WALK, Walk, max_episode_steps=50, disable_env_checker=True)
 
 def logged_walk(pause=0.0):
     """The spec of a Walk that counts its resets in the working directory, wherever it runs."""
-    kwargs = {"log": str(Path("resets.log").absolute()), "pause": pause}
+    kwargs = {"log": str(Path("resets").absolute()), "pause": pause}
     return gym.envs.registration.EnvSpec(WALK, Walk, max_episode_steps=50, kwargs=kwargs)
 
 

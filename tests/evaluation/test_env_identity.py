@@ -1,5 +1,6 @@
 """What a request holds of its env, and when a second call may go on with a run."""
 
+import dataclasses
 import functools
 import importlib.metadata
 import json
@@ -200,3 +201,25 @@ def test_whole_games_are_scored_beneath_a_wrapper_that_ends_them_at_a_lost_life(
     run = evaluate(Arcade, "random", 3, wrappers=[EpisodicLifeEnv])
     assert [each.total_reward for each in run.episodes] == [6, 6, 6]
     assert run.verify(env=lambda: EpisodicLifeEnv(Arcade())).ok
+
+
+def test_what_cannot_be_set_right_inside_an_async_vector_env_is_refused():
+    def splits_games(env):
+        env = gym.Wrapper(env)
+        env.was_real_done = True
+        return env
+
+    for wrapper, cause in ((gym.wrappers.NormalizeObservation, "statistics"), (splits_games, "lost life")):
+        with pytest.raises(InputError, match=cause):
+            evaluate(lambda w=wrapper: gym.make_vec("CartPole-v1", 1, "async", wrappers=[w]), "random", 1)
+
+
+def test_a_file_that_the_registration_names_is_not_pinned(monkeypatch):
+    from gymnasium.envs.mujoco.mujoco_env import expand_model_path
+
+    shutil.copy(expand_model_path("hopper.xml"), "mine.xml")
+    spec = dataclasses.replace(gym.spec("Hopper-v5"), id="Mine-v0", kwargs={"xml_file": "./mine.xml"})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    evaluate(spec.id, "random", 1, out="run", max_steps=2)
+    with pytest.raises(InputError, match=r"the file \./mine\.xml may have changed"):
+        evaluate(spec.id, "random", 1, out="run", max_steps=2)

@@ -23,6 +23,15 @@ class Twice(gym.Wrapper):
         return super().step(action)
 
 
+class ByAHelper(gym.Wrapper):
+    def _hold(self, action):
+        self.env.step(action)
+
+    def step(self, action):
+        self._hold(action)
+        return self.env.step(action)
+
+
 class Stated(Repeat):
     dt = 0.125
 
@@ -42,6 +51,7 @@ class Logging(gym.Wrapper):
         (lambda env: gym.wrappers.RepeatAction(env, 4), 0.2),
         (lambda env: gym.wrappers.MaxAndSkipObservation(Twice(env), 2), 0.2),
         (lambda env: Repeat(env, lambda: 8), 0.4),
+        (ByAHelper, 0.1),
         (lambda env: Repeat(env, lambda: np.random.randint(2, 6)), None),
         (lambda env: Stated(env, lambda: np.random.randint(2, 4)), 0.125),
         (lambda env: Logging(gym.wrappers.FrameStackObservation(env, 3)), 0.05),
@@ -63,3 +73,10 @@ def test_a_budget_of_seconds_holds_beneath_a_frame_skip():
     while not any(env.step(np.zeros(6))[2:4]):
         pass
     assert env.unwrapped.data.time == pytest.approx(1)
+
+
+def test_a_recorder_beneath_another_is_never_copied():
+    with raes_gym.RaesWrapper(raes_gym.make("CartPole-v1", record="run")) as env:
+        env.reset(seed=0)
+        assert env.slot.task.step_seconds == 0.02
+    assert raes_gym.open_run("run").verify().ok
