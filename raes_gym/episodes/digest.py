@@ -77,15 +77,10 @@ def raw_bytes(packed: NDArray[Any]) -> Any:
     return np.ndarray(packed.nbytes, np.uint8, packed).data  # `view` would check each field, in Python
 
 
-def episode_digest(layout: bytes, observations: bytes, actions: bytes, ending: tuple[Any, ...]) -> str:
-    """`ending` is an `Outcome` without its detail."""
-    return hashlib.sha256(_EPISODE_DOMAIN + layout + observations + actions + _spelled(ending)).hexdigest()
-
-
 def episode_digests(
     layout: bytes, observations: Iterable[bytes], actions: Iterable[bytes], outcomes: Sequence[Outcome]
 ) -> list[str]:
-    """`episode_digest` for each of several episodes, which mostly end alike."""
+    """The digest of each of several episodes, which mostly end alike."""
     start, spelled = _EPISODE_DOMAIN + layout, {each: _spelled(each.in_digest) for each in set(outcomes)}
     rows = zip(observations, actions, outcomes, strict=True)
     return [

@@ -78,12 +78,12 @@ class Entry(NamedTuple):
         return Outcome(Ending(self.ending), *flags, self.budget, self.unapplied_action, self.detail)
 
     @property
-    def ending_in_digest(self) -> tuple[Any, ...]:
-        return self.ending, self.terminated, self.truncated, self.success, self.budget, self.unapplied_action
-
-    @property
     def facts(self) -> EpisodeFacts:
         return EpisodeFacts(self.episode_id, self.steps, Ending(self.ending), self.budget, self.digest)
+
+
+# What a note of the kind `ORIGIN` holds.
+ORIGIN_COLUMNS = (*Entry._fields[1 : Entry._fields.index("ending")], "action_form")
 
 
 def episode_id(lineage: str, sequence_number: int) -> str:

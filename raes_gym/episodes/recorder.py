@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 
 from raes_gym.core.action_forms import form_to_text
 from raes_gym.core.batches import transposed
-from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS, Outcome
+from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS
 from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.backend import MISSING_RECORDS
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
-from raes_gym.episodes.entry import ORIGIN, Note
+from raes_gym.episodes.entry import ORIGIN, ORIGIN_COLUMNS, Note
+from raes_gym.episodes.log import Log, LoggedEnding, LoggedRows, Origin
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 
 BLOCK_BYTES = 2**21
@@ -31,14 +32,6 @@ FLUSH_SECONDS = 0.5
 _BYTES_PER_SLOT = 2**19  # a flush holds several copies of a block, so few slots get smaller ones
 _ROWS_PER_BLOCK = 1024  # unless rows are wide: a flush costs a millisecond, however few it has
 
-# One of these is made at every step or for every episode. Plain tuples of numbers and texts are quick to
-# make, and Python's garbage collector stops looking at them.
-# The episode of each row as int64; then its packed observations, actions (none for row zero) and infos.
-LoggedRows: TypeAlias = tuple[bytes, bytes, bytes, bytes, Texts]
-# How an episode began: its number, slot, trial, options, seed and generator, as in its `Entry`.
-Origin: TypeAlias = tuple[int, int, int | None, str | None, int | None, str | None]
-# Its origin, outcome, budget use, wall time, action `Form`, and the columns of its entry from `changed` on.
-LoggedEnding: TypeAlias = tuple[Origin, Outcome, Mapping[str, float] | None, float, Any, tuple[Any, ...]]
 EntryValues: TypeAlias = tuple[Any, ...]  # the fields of an `Entry`
 
 
@@ -56,29 +49,6 @@ class Sink(Protocol):
 
     def close(self) -> None:
         """Called once all episodes have ended and were written."""
-
-
-class Log:
-    """What the machine appends to. By itself it only keeps that, which is all that replay needs."""
-
-    def __init__(self) -> None:
-        self.rows: list[LoggedRows] = []
-        self.notes: list[Note] = []
-        self.endings: list[LoggedEnding] = []
-        self.origins: list[Origin] | None = None  # kept by a log that outlasts a kill
-        self.forms: Sequence[Any] = ()  # the machine's own list: the form of each slot's actions now
-        self.size = 0  # roughly the bytes appended so far
-        self.unseen_info_keys: set[str] = set()  # asked for, and perhaps misspelt
-        self.closed = False
-
-    def throttle(self) -> None:
-        """Call before anything moves. Waits for a slow writer, and raises its failure."""
-
-    def flush(self) -> None:
-        """Hand on all that was logged, now."""
-
-    def close(self) -> None:
-        """Flush and seal. A second call only waits for the first."""
 
 
 class Recorder(Log):
@@ -273,7 +243,7 @@ class Recorder(Log):
                 values = self._first_slot + slot, *self.place(slot, trial, later), trial, options
                 values += seed, generator, form_to_text(forms[slot])
                 notes.append(
-                    Note(episode, 0, ORIGIN, _to_json(dict(zip(_ORIGIN_FIELDS, values, strict=True))))
+                    Note(episode, 0, ORIGIN, _to_json(dict(zip(ORIGIN_COLUMNS, values, strict=True))))
                 )
         return notes
 
@@ -283,16 +253,6 @@ class Recorder(Log):
             raise self._failure
 
 
-_ORIGIN_FIELDS = (
-    "slot",
-    "lineage",
-    "sequence_number",
-    "trial",
-    "options",
-    "seed",
-    "generator",
-    "action_form",
-)
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _timely = weakref.WeakSet[Recorder]()
 

@@ -13,15 +13,14 @@ from numpy.typing import NDArray
 from raes_gym.core.endings import LINEAGE_LENGTH, Outcome
 from raes_gym.core.errors import DamagedRun
 from raes_gym.core.space_json import canonical_json, reading
-from raes_gym.episodes.digest import Block, TrackHasher, episode_digest
-from raes_gym.episodes.entry import ORIGIN, Entry
+from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
+from raes_gym.episodes.entry import ORIGIN, ORIGIN_COLUMNS, Entry
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.runs.documents import NOTES
 from raes_gym.runs.part import Part
 from raes_gym.runs.writer import PROGRESS, PROGRESS_ROW, stored_tracks
 
 _MOST_OPEN = 2**20
-_ORIGIN_COLUMNS = (*Entry._fields[1 : Entry._fields.index("ending")], "action_form")
 
 
 @dataclass
@@ -80,7 +79,7 @@ class CutEpisodes:
                     total_reward=total,
                     observations_digest=observed,
                     actions_digest=acted,
-                    digest=episode_digest(task.layout, observed, acted, outcome.in_digest),
+                    digest=episode_digests(task.layout, [observed], [acted], [outcome])[0],
                     changed=changed.get(cut.origin["slot"]),
                     ended_in_call=None if call is None else call + 1,
                 )
@@ -88,9 +87,8 @@ class CutEpisodes:
         return sorted(entries, key=lambda entry: entry.slot)  # as `close` would have ended them
 
     def _unlisted(self, episodes: NDArray[Any]) -> NDArray[np.bool_]:
-        unlisted: NDArray[np.bool_] = self._listed.searchsorted(episodes) == self._listed.searchsorted(
-            episodes, "right"
-        )
+        before, after = self._listed.searchsorted(episodes), self._listed.searchsorted(episodes, "right")
+        unlisted: NDArray[np.bool_] = before == after
         return unlisted
 
     def _keepable(self) -> Iterator[tuple[int, Cut]]:
@@ -111,8 +109,8 @@ class CutEpisodes:
 
     def _unknown_origin(self, number: int, slot: int) -> dict[str, Any]:
         """Format version 1 noted how an episode began only when it ended."""
-        lineage = f"w{int(self._part.name.rpartition('/')[2])}-cut{number}"
-        return {**dict.fromkeys(_ORIGIN_COLUMNS), "slot": slot, "lineage": lineage, "sequence_number": 0}
+        lineage = f"w{self._part.number}-cut{number}"
+        return {**dict.fromkeys(ORIGIN_COLUMNS), "slot": slot, "lineage": lineage, "sequence_number": 0}
 
     def _origins(self) -> dict[int, dict[str, Any]]:
         origins = {}
@@ -121,7 +119,7 @@ class CutEpisodes:
                 self._highest = max(self._highest, note["episode"])
                 if note["kind"] == ORIGIN:
                     noted = json.loads(note["text"])
-                    origins[note["episode"]] = {name: noted[name] for name in _ORIGIN_COLUMNS}
+                    origins[note["episode"]] = {name: noted[name] for name in ORIGIN_COLUMNS}
         return origins
 
     def _stored_steps(self) -> dict[int, int]:

@@ -42,6 +42,16 @@ class Part:
     shard: Shard | None = None
     _tracks: dict[str, Track] = field(default_factory=dict)
 
+    @property
+    def number(self) -> int:
+        """Of its writer or shard."""
+        return int(self.name.rpartition("/")[2])
+
+    @cached_property
+    def recovered(self) -> frozenset[int]:
+        """The numbers of the episodes that were cut when their writer was lost."""
+        return frozenset(self.seal.recovery.interrupted if self.seal and self.seal.recovery else ())
+
     def episode_batches(self) -> Iterator[pa.RecordBatch]:
         """The episode table as it was written, whether or not its file is as sealed."""
         return map(with_all_columns, self.stream(EPISODES).batches())

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.digest import run_digest
+from raes_gym.episodes.entry import Entry
 from raes_gym.episodes.episode import Episode
 from raes_gym.runs import documents
 from raes_gym.runs.documents import (
@@ -173,10 +174,16 @@ class StoredRun:
 
 def _place_in_recording(part: Part) -> tuple[int, int]:
     """The number in its episode ids, and its first slot."""
-    share, own = part.header.share, int(part.name.rpartition("/")[2])
+    share, own = part.header.share, part.number
     if share is None:
         return own, 0
     return own if share.writer is None else share.writer, share.first_slot
+
+
+def in_order_of_ending(shares: Sequence[Part]) -> Iterator[tuple[Part, Entry]]:
+    """The entries of one vector env's shares, as a single process would have ended them."""
+    each_share = (zip(itertools.repeat(part), part.entries()) for part in shares)
+    return heapq.merge(*each_share, key=lambda pair: pair[1].ended_in_call or 0)
 
 
 def _columns(part: Part, *names: str) -> Iterator[tuple[Any, ...]]:
@@ -227,8 +234,7 @@ class Episodes(Sequence[Episode]):
 
     def __iter__(self) -> Iterator[Episode]:
         for shares in self.by_writer:
-            episodes = (map(part.episode, part.entries()) for part in shares)
-            yield from heapq.merge(*episodes, key=lambda episode: episode.entry.ended_in_call or 0)
+            yield from (part.episode(entry) for part, entry in in_order_of_ending(shares))
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...

@@ -22,7 +22,7 @@ from raes_gym.core.infos import Infos, info_of_row, only_keys, successful_rows, 
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.entry import RESET_RAISED, options_to_text
-from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.log import Log
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.stepping.open_episodes import OpenEpisodes
 from raes_gym.stepping.simulator import ResetResult, Simulator, StepResult, misfit

@@ -17,7 +17,7 @@ from raes_gym.core.interrupts import atomically
 from raes_gym.core.leaves import Texts, text_key
 from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.entry import ACTION_FORM, GeneratorState, Note, origin_columns
-from raes_gym.episodes.recorder import Log, LoggedEnding, LoggedRows, Origin
+from raes_gym.episodes.log import Log, LoggedEnding, LoggedRows, Origin
 from raes_gym.episodes.task import Task
 
 _RESET = Outcome(Ending.RESET)

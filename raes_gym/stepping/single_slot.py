@@ -23,7 +23,7 @@ from raes_gym.core.infos import only_keys
 from raes_gym.core.leaves import Texts
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.entry import options_to_text
-from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.log import Log
 from raes_gym.episodes.task import Task
 from raes_gym.stepping.machine import EpisodeSlots
 from raes_gym.stepping.plain_simulator import PlainSimulator, one_number

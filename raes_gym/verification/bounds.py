@@ -15,7 +15,7 @@ from raes_gym.episodes.task import ACTIONS
 from raes_gym.runs.arrow_batches import entries_of
 from raes_gym.runs.part import Part
 from raes_gym.scenarios.ledger import Ledger, Use
-from raes_gym.verification.columns import action_blocks, recovered_episodes, values_of
+from raes_gym.verification.columns import action_blocks, values_of
 
 _STATED = ["budget", "budget_used", "terminated"]
 
@@ -23,7 +23,7 @@ _STATED = ["budget", "budget_used", "terminated"]
 def bounds_problems(part: Part) -> Iterator[str]:
     """All actions are priced in blocks. An episode is gone through step by step only to name its fault."""
     ledger = part.header.task.rules.ledger
-    (uses, refused), recovered = _uses(part), recovered_episodes(part)
+    uses, refused = _uses(part)
 
     @functools.lru_cache(maxsize=4096)
     def is_as_stated(use: Use, budget: str | None, used: str | None, terminated: bool) -> bool:
@@ -40,7 +40,7 @@ def bounds_problems(part: Part) -> Iterator[str]:
         for entry in entries_of(batch.filter(~is_plain)):
             episode, row = part.episode(entry), min(entry.episode, len(uses) - 1)
             use = uses[row].tolist()
-            is_stated = entry.episode not in recovered  # or else its writer never said how it ended
+            is_stated = entry.episode not in part.recovered  # or else its writer never said how it ended
             if (
                 refused[row]
                 or not _is_within(ledger, use)

@@ -44,8 +44,3 @@ def action_blocks(part: Part) -> Iterator[Block]:
 
 def max_steps_of(request: Request | None, part: Part) -> int | None:
     return request.tasks[part.shard.task].max_steps if request and part.shard else None
-
-
-def recovered_episodes(part: Part) -> set[int]:
-    """The numbers of those that were cut when their writer was lost."""
-    return {*part.seal.recovery.interrupted} if part.seal and part.seal.recovery else set()

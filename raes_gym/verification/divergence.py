@@ -17,7 +17,7 @@ from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
 from raes_gym.episodes.digest import raw_bytes
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.log import Log
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.stepping.machine import INTERRUPTED, UNSTABLE
 

@@ -117,7 +117,7 @@ def _run_problems(run: StoredRun) -> Iterator[str]:
 
 def place_problems(part: Part, run: StoredRun) -> Iterator[str]:
     """Whether a writer was copied or renamed. Version 1 says so only by the ids of its episodes."""
-    header, number = part.header, int(part.name.rpartition("/")[2])
+    header, number = part.header, part.number
     if header.run not in (None, run.file.checksum) or (header.run is None and run.file.id and header.version):
         yield f"{part.name} was written for another run."
     elif header.writer not in (None, number):

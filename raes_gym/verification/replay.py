@@ -18,14 +18,13 @@ from raes_gym.envs.rebuild import BATCHED, Rebuilder
 from raes_gym.envs.source import EnvName
 from raes_gym.episodes.entry import CONTINUED, UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.log import Log
 from raes_gym.episodes.task import ACTIONS, Task
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.runs.part import Part
 from raes_gym.stepping.machine import INTERRUPTED
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.single_slot import SingleSlot
-from raes_gym.verification.columns import recovered_episodes
 from raes_gym.verification.divergence import PASSING_FAULT, RowCheck, excuse_for
 
 _NO_SEEDS = "The env beneath the recorder hides its seeds."
@@ -47,7 +46,6 @@ class Replayer:
         # The batched engine has no env for each slot that could remember anything.
         self._shares_env = self.rebuilder.is_borrowed or part.header.provenance.engine == BATCHED
         self._machines: dict[int, SingleSlot] = {}
-        self._recovered = recovered_episodes(part)
         self._playing: int | None = None
         self._generators: dict[int, Any] = {}  # as each slot's last replayed episode left it
 
@@ -117,10 +115,8 @@ class Replayer:
         return self.rebuilder.doubt
 
     def _new_check(self, episode: Episode, observed: list[Rows] | None) -> RowCheck:
-        has_observations, is_recovered = (
-            self._part.header.keep == "all",
-            episode.entry.episode in self._recovered,
-        )
+        has_observations = self._part.header.keep == "all"
+        is_recovered = episode.entry.episode in self._part.recovered
         return RowCheck(episode, has_observations, self._tolerance, observed, is_recovered=is_recovered)
 
     def _rows(self, episode: Episode, check: RowCheck) -> Iterator[None]:

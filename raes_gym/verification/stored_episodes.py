@@ -12,7 +12,7 @@ from raes_gym.core.codec import Rows
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.space_json import space_from_json
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.recorder import Log
+from raes_gym.episodes.log import Log
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.input_notes import ACTION_MASKS, mask_of
 from raes_gym.stepping.machine import EpisodeSlots

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import raes_gym
-from raes_gym.episodes.digest import episode_digest
+from raes_gym.episodes.digest import episode_digests
 from raes_gym.episodes.entry import Entry
 from raes_gym.stepping.machine import UNSTABLE
 from tests.contract.counters import Counter, Script, stage
@@ -32,7 +32,7 @@ def restate(**columns):
         rows[-1].update(columns)
         entry = Entry(**rows[-1])
         digests = entry.observations_digest, entry.actions_digest
-        rows[-1]["digest"] = episode_digest(layout, *digests, entry.ending_in_digest)
+        rows[-1]["digest"] = episode_digests(layout, *zip(digests), [entry.outcome])[0]
 
     forge("episodes", change)
 
