@@ -1,14 +1,14 @@
 """A backend's participant runtime, driven without a control plane."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from raes_contracts import participant_episode as episodes
 from raes_contracts.participant_episode_closure import iter_participant_episode_closure_violations
 from raes_contracts.runtime_state import RuntimeSnapshot
-from raes_processor.models import iter_participant_behavior_history_violations
 from raes_runtime.participant_result_contracts import participant_runtime_state_contract_diagnostics
 
+from raes_gym.contracts.behavior_check import behavior_violations
 from raes_gym.contracts.growing_snapshot import GrowingSnapshot
 from raes_gym.contracts.lifecycle import OPENING_REASON, Payload
 from raes_gym.contracts.participant import Participant
@@ -91,7 +91,7 @@ class StepCheck:
             *((each["effect_id"], *each.get("target_refs", ())) for each in result.get("effects", ())),
         )
         if kind not in self._verdicts:
-            found = _behavior_violations(self._participant, events, None)
+            found = behavior_violations(self._participant, events, None)
             self._verdicts[kind] = next((message for _, message in found), None)
         return self._verdicts[kind]
 
@@ -105,20 +105,6 @@ def record_violations(participant: Participant, snapshot: RuntimeSnapshot) -> li
         *iter_participant_episode_closure_violations(
             snapshot.participant_episode_closure_records, lifecycles
         ),
-        *_behavior_violations(participant, events, lifecycles.get(address)),
+        *behavior_violations(participant, events, lifecycles.get(address)),
     ]
     return list(dict.fromkeys(f"{place}: {message}" for place, message in found))
-
-
-def _behavior_violations(
-    participant: Participant, events: list[Payload], lifecycle: list[Payload] | None
-) -> Iterator[tuple[str, str]]:
-    model = participant.model
-    yield from iter_participant_behavior_history_violations(
-        events,
-        action_contracts=model.action_contracts,
-        observation_boundaries=model.observation_boundaries,
-        outcome_interpretation_rules=model.outcome_interpretation_rules,
-        participant_episode_history=lifecycle,
-        expected_participant_address=participant.address,
-    )

@@ -98,9 +98,8 @@ def _argument_differences(
 ) -> Iterator[str]:
     registered = _registered_arguments(recipe)
     wanted, found = registered | _as_json(stated), registered | binding_arguments(recipe)
-    if (
-        spec is not None and not recipe.registered
-    ):  # its class was called, without the registration's arguments
+    # Where its class was called, it lacks the registration's arguments.
+    if spec is not None and not recipe.registered:
         wanted = (Recipe.of_spec(spec).kwargs or {}) | wanted
     is_mujoco = spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco.")
     harmless = {*free, *_HARMLESS_ARGUMENTS, *(_MUJOCO_CAMERA if is_mujoco else ())}

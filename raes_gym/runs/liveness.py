@@ -39,9 +39,8 @@ class WriterLock:
         """False if another holds it, and None if the file system has no locks."""
         try:
             fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            fcntl.lockf(
-                self._file, fcntl.LOCK_EX | fcntl.LOCK_NB
-            )  # how an NFS server sees its clients' locks
+            # This is how an NFS server sees its clients' locks.
+            fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
             return False if error.errno in (errno.EAGAIN, errno.EACCES) else None
         return True
@@ -100,9 +99,8 @@ def is_open_for_writing(path: Path) -> bool | None:
         return None
     try:
         with path.open("rb", buffering=0) as file:
-            fcntl.fcntl(
-                file, fcntl.F_SETSIG, signal.SIGURG
-            )  # the usual notice of a broken lease would kill us
+            # The usual notice of a broken lease would end this process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # which no file that is being written gets
     except OSError as error:
         return True if error.errno == errno.EAGAIN else None

@@ -59,9 +59,8 @@ class LocalStore:
         unreadable: list[OSError] = []
         for directory, subdirectories, names in os.walk(self.root, onerror=unreadable.append):
             subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
-            inside = f"{directory}/"[len(os.fspath(self.root)) :].lstrip(
-                "/"
-            )  # pathlib is slower than the walk
+            # As text, since pathlib is slower than the walk.
+            inside = f"{directory}/".removeprefix(os.fspath(self.root)).lstrip("/")
             yield from (inside + name for name in names if not name.startswith("."))
         for error in unreadable:
             key = Path(error.filename).relative_to(self.root).as_posix()

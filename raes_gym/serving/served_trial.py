@@ -143,9 +143,8 @@ class ServedTrial:
         truncated: bool,
         info: dict[str, Any],
     ) -> Reply:
-        observation = copy.deepcopy(
-            in_arrays(self._rules.observation_space, observation)
-        )  # envs reuse buffers
+        # A copy, as envs reuse their buffers.
+        observation = copy.deepcopy(in_arrays(self._rules.observation_space, observation))
         pickle.dump(Turn(action, observation, one_number(reward), self.slot.exhausted), self._turns)
         return {
             "episode_id": self.episode_id,

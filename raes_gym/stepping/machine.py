@@ -317,9 +317,8 @@ class EpisodeSlots:
         """Returns whether the failure became an episode. A planned trial always has one."""
         if not trials and self.episodes.in_flight is not None:  # where no episode runs, nothing else tells
             self.episodes.note_change(slots[~self.running[slots]].tolist(), "a reset that did not finish")
-        self.abort_unrecorded(
-            f"The next reset raised {describe(error)}"
-        )  # no episode follows, as RAES's would
+        # Not as `reset`, after which RAES expects another episode.
+        self.abort_unrecorded(f"The next reset raised {describe(error)}")
         if not (trials and len(slots) == 1 and isinstance(error, Exception)):
             return False
         space = self.simulator.observation_space

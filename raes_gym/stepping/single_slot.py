@@ -166,10 +166,8 @@ class SingleSlot(EpisodeSlots):
                 last = None
                 if terminated or truncated or self._room == 1:
                     last = bool(terminated), bool(truncated), success_in(info)
-                elif (info.get("success") is not None or info.get("is_success") is not None) and success_in(
-                    info
-                ):
-                    last = False, False, True
+                elif info.get("success") is not None or info.get("is_success") is not None:
+                    last = (False, False, True) if success_in(info) else None
             except (*MALFORMED, RuntimeError):
                 return self._commit_unusual(acted, [result])
             unstable = self._instabilities

@@ -1,1 +1,1 @@
-"""The claims about a run: integrity, conformance and replay."""
+"""The claims about a run: integrity, conformance, replay, policy and signature."""

@@ -1,7 +1,7 @@
 """PEM keys as `openssl` makes them, and their ids."""
 
-import codecs
 import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -74,8 +74,7 @@ def _read(path: Location) -> bytes:
         raise InputError(f"Cannot read the key {path}: {cause_of(error)}") from None
     if len(content) > _MOST_BYTES:
         raise InputError(f"{path} is too large to be a key.")
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell's > writes
-    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = content.decode(json.detect_encoding(content), errors="replace")  # PowerShell's > writes UTF-16
     return "\n".join(map(str.strip, text.splitlines())).encode()
 
 

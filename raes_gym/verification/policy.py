@@ -20,7 +20,7 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.input_notes import ABOVE_VIEW, wrappers_of_text
 from raes_gym.evaluation.play import play
-from raes_gym.evaluation.policies.apart import WARM_UP_DEADLINES, WARM_UP_SECONDS
+from raes_gym.evaluation.policies.apart import warm_up_seconds
 from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
 from raes_gym.evaluation.policies.preparation import prepared
 from raes_gym.runs.part import Part
@@ -67,9 +67,7 @@ class _Check:
         self._rules = None
         if rules and rules.place == "apart":
             longest = min(filter(None, (rules.deadline, rules.episode_deadline)), default=0)
-            self._rules = ParticipantRules(
-                deadline=max(WARM_UP_SECONDS, WARM_UP_DEADLINES * longest), place="apart"
-            )
+            self._rules = ParticipantRules(deadline=warm_up_seconds(longest), place="apart")
         self.done, self.doubts, self._largest = Counter[str](), list[str](), 0.0
 
     def problems(self, advance: Callable[[int], None]) -> Iterator[str]:

@@ -154,11 +154,10 @@ def _survey(part: Part) -> tuple[collections.Counter[int], float]:
         counts.update(dict(zip(slots.tolist(), episodes.tolist(), strict=True)))
         last = max(last, float(np.nan_to_num(batch["ended_at"].to_numpy()).max(initial=0)))
     try:
-        return counts, min(
-            max(0.0, last - datetime.fromisoformat(part.header.provenance.started_at).timestamp()), 1e9
-        )
+        started = datetime.fromisoformat(part.header.provenance.started_at).timestamp()
     except ValueError:
         return counts, 0.0
+    return counts, min(max(0.0, last - started), 1e9)
 
 
 def _portions(part: int, counts: Mapping[int, int], wanted: int) -> list[_Portion]:
@@ -185,9 +184,9 @@ def _verdict(run: StoredRun, tally: Tally, tolerance: float) -> Claim:
         if (name := header.task.env.name) not in here:
             here[name] = Provenance.here(recipe=header.task.env)
         differences.update(header.provenance.differences(here[name]))
-    platforms = f"The run's platform and this one differ in {', '.join(sorted(differences))}." * bool(
-        differences
-    )
+    platforms = ""
+    if differences:
+        platforms = f"The run's platform and this one differ in {', '.join(sorted(differences))}."
     remedy = "" if tolerance else "If the difference is small, give a tolerance."
     found = tuple([*tally.problems, *tally.excused][:MOST_PROBLEMS])
     if tally.problems and not tally.unrepeatable:
@@ -200,7 +199,7 @@ def _verdict(run: StoredRun, tally: Tally, tolerance: float) -> Claim:
         return Claim(claim.status, f"{reason}. {platforms}" if platforms else reason, claim.problems)
     if (left := len(run.episodes) - tally.episodes) > 0:
         count = f"{left:,} of {counted(len(run.episodes), 'episode')} cannot be replayed."
-        remarks = [count, *tally.reasons, platforms, remedy * tally.unrepeatable]
+        remarks = [count, *tally.reasons, platforms, remedy if tally.unrepeatable else ""]
         return Claim(Status.NOT_CHECKED, " ".join(filter(None, remarks)), found)
     how = "bit for bit"
     if tally.largest:

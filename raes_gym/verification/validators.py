@@ -18,11 +18,11 @@ from raes_contracts.participant_episode_closure import (
 )
 from raes_contracts.runtime_state import RuntimeSnapshot
 from raes_processor.models import (
-    iter_participant_behavior_history_violations,
     validate_participant_decision_surface_v2_anchor,
 )
 from raes_runtime.participant_result_contracts import participant_runtime_state_contract_diagnostics
 
+from raes_gym.contracts.behavior_check import behavior_violations
 from raes_gym.contracts.lifecycle import Lifecycle, Payload, lifecycle_of
 from raes_gym.contracts.participant import EPISODE_CONTRACTS, Participant
 from raes_gym.contracts.records import Records
@@ -84,20 +84,12 @@ def lifecycle_violations(address: str, lifecycle: Lifecycle) -> Iterator[str]:
 
 def snapshot_violations(participant: Participant, snapshot: RuntimeSnapshot, steps: int) -> Iterator[str]:
     """Check a snapshot whose latest episode is said to have taken `steps` steps."""
-    address, model = participant.address, participant.model
+    address = participant.address
     lifecycle = snapshot.participant_episode_history[address]
     for diagnostic in participant_runtime_state_contract_diagnostics(snapshot):
         yield f"{diagnostic.address}: {diagnostic.message}"
-    yield from _located(
-        iter_participant_behavior_history_violations(
-            snapshot.participant_behavior_history.get(address, []),
-            action_contracts=model.action_contracts,
-            observation_boundaries=model.observation_boundaries,
-            outcome_interpretation_rules=model.outcome_interpretation_rules,
-            participant_episode_history=lifecycle,
-            expected_participant_address=address,
-        )
-    )
+    behavior = snapshot.participant_behavior_history.get(address, [])
+    yield from _located(behavior_violations(participant, behavior, lifecycle))
     events = episode_events(snapshot, address)
     if decision_epoch(events) != steps:
         yield f"the behavior history holds {decision_epoch(events)} steps, not {steps}"

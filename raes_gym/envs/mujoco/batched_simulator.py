@@ -130,9 +130,8 @@ class BatchedSimulator:
     def _render(self, slot: int) -> Any:
         if self.render_mode is None:
             return None
-        if (
-            slot not in self._renderers
-        ):  # one for each slot, because each aims its camera at its own first frame
+        # One for each slot, because each aims its camera at its own first frame.
+        if slot not in self._renderers:
             self._renderers[slot] = self._robot.renderer_of(mujoco.MjData(self.model))
         self._physics.copy_slot(slot, self._renderers[slot].data)
         return draw(self._renderers[slot], self.render_mode)

@@ -25,9 +25,14 @@ from raes_gym.evaluation.policies.memory import Call
 from raes_gym.evaluation.policies.policy_pipe import PolicyPipe, packed, read_reply
 
 LOAD_SECONDS = 600
-WARM_UP_SECONDS, WARM_UP_DEADLINES = 10, 20  # a warm-up may take the longer of the two
+WARM_UP_SECONDS, WARM_UP_DEADLINES = 10, 20
 # The policy's process times its calls, so that a pause of ours is never charged. We wait this much longer.
 _GRACE_SECONDS = 0.25
+
+
+def warm_up_seconds(deadline: float) -> float:
+    """How long a call may take whose speed is not judged."""
+    return max(WARM_UP_SECONDS, WARM_UP_DEADLINES * deadline)
 
 
 class PolicyApart:
@@ -40,7 +45,7 @@ class PolicyApart:
         self._has_reset = policy.reset is not None
         self._payload = payload_of(policy)
         longest = min(deadlines.decision, deadlines.episode)
-        self._warm_up_seconds = max(WARM_UP_SECONDS, WARM_UP_DEADLINES * longest)
+        self._warm_up_seconds = warm_up_seconds(longest)
         self._warm_up: Call | None = None
         self._warms_up = True
         self._process: _Process | None = None

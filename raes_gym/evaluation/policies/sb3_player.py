@@ -118,9 +118,8 @@ class Player:
         if isinstance(kind, StateDependentNoiseDistribution):
             actions = kind.distribution.mean + self._state_dependent_noise(kind, actor.log_std)
             return kind.bijector.forward(actions) if kind.bijector else actions
-        actions = self._draw(
-            getattr(kind, "distributions", None) or kind.distribution
-        )  # maskable ones differ
+        law = getattr(kind, "distributions", None) or kind.distribution  # maskable ones differ
+        actions = self._draw(law)
         return actions.tanh() if isinstance(kind, SquashedDiagGaussianDistribution) else actions
 
     def _draw(self, law: Any) -> Any:
