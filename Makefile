@@ -2,7 +2,8 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 PYTHONS ?= $(PYTHON)
-BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec results scaling cameras images
+BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec \
+	results scaling cameras images policies backends verification verbs
 DEV := .venv/bin
 ECOSYSTEM := shimmy==2.1.0 dm-control==1.0.54 ale-py==0.12.1 minigrid==3.4.0 highway-env==1.12.2 gym-pusht==0.1.8 \
 	nasim==0.12.0 box2d==2.3.10 jax==0.10.2 flax==0.12.8 seaborn

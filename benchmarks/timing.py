@@ -1,5 +1,6 @@
 """What all benchmarks share: interleaved timing, and tables printed as Markdown."""
 
+import itertools
 import statistics
 import time
 
@@ -21,5 +22,5 @@ def interleaved(contenders, rounds=5):
 
 def print_table(title, header, rows):
     print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)

@@ -14,9 +14,10 @@ from scipy.stats import trim_mean
 
 import raes_gym
 from raes_gym import study
+from raes_gym.core import dealing
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.results.intervals import Estimate
-from raes_gym.results.studies import reading, statistics
+from raes_gym.results.studies import leaderboard, reading, statistics
 from tests.results.support import (
     CRASH,
     MARKUP,
@@ -89,8 +90,22 @@ def test_a_tag_groups_runs_in_whichever_order(home, found):
 
 def test_workers_read_the_same_study(home, found, monkeypatch):
     monkeypatch.setattr(reading, "_START", 1)
-    monkeypatch.setattr(reading, "usable_cores", lambda: 2)
+    monkeypatch.setattr(dealing, "usable_cores", lambda: 2)
     assert study({"A": home / "A-*", "B": home / "B-*"}).to_json() == found.to_json()
+
+
+def test_a_worker_finds_a_damaged_entrant(monkeypatch):
+    monkeypatch.setattr(leaderboard, "_RUNS_WHILE_RAES_LOADS", 0.5)
+    monkeypatch.setattr(dealing, "usable_cores", lambda: 2)
+    for name in "AB":
+        raes_gym.evaluate("CartPole-v1", lambda _, name=name: int(name == "A"), 1, out=name)
+    stream = next(path for path in Path("B/data").iterdir() if b"total_reward" not in path.read_bytes())
+    stream.write_bytes(stream.read_bytes() + b"\0")
+    standings = study({"A": "A", "B": "B"}).leaderboard
+    assert [(each.entrant, each.rank, each.unranked) for each in standings] == [
+        ("A", 1, None),
+        ("B", None, "its integrity claim did not pass"),
+    ]
 
 
 def test_tasks_are_averaged_on_raw_returns_only_on_request():

@@ -1,19 +1,24 @@
 """Entrants that played the same trials, ranked. Nothing here holds a seed, a path or a fault's message."""
 
+import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from raes_gym.core.dealing import dealt
 from raes_gym.core.progress import progress
 from raes_gym.results.gain import Strata, gain_of
 from raes_gym.results.intervals import Estimate, allowing_the_unseen, mean_and_iqm, wilson
 from raes_gym.results.scores import Scale
 from raes_gym.results.studies.members import Grid, Member, members_of
 from raes_gym.runs.reader import StoredRun
-from raes_gym.runs.store import Location
+from raes_gym.runs.store import Location, Store
 from raes_gym.verification.claims import Status, Verification, verify
 
 _WORST_FIRST = [Status.FAILED, Status.NOT_CHECKED, Status.PASSED]
+_RUNS_WHILE_RAES_LOADS = 4
+_PAIRS_WHILE_A_WORKER_STARTS = 60
 
 
 @dataclass(frozen=True)
@@ -49,11 +54,12 @@ def standings_of(
 ) -> tuple[Standing, ...]:
     """The best first, and the unranked last."""
     runs = list(dict.fromkeys(each.run for each in members_of(evaluations)))
-    checks = {}
     with progress("Verifying entrants", len(runs)) as advance:
-        for run in runs:
-            checks[run] = verify(StoredRun(run.store), replay=replay, signer=signer)
-            advance(1)
+        # A replay needs the envs that this process registered, and shares out its own work.
+        start_cost = math.inf if replay else _RUNS_WHILE_RAES_LOADS
+        check = functools.partial(_verified, replay=replay, signer=signer)
+        found = dealt(check, [run.store for run in runs], advance, start_cost=start_cost)
+    checks = dict(zip(runs, found, strict=True))
     entrants = {name: [each for (each,) in tasks.values()] for name, tasks in evaluations.items()}
     reasons = {name: _why_unranked(members, scale, checks) for name, members in entrants.items()}
     strata = {name: _strata(members, scale) for name, members in entrants.items() if not reasons[name]}
@@ -77,6 +83,10 @@ def standings_of(
         standings.append(standing)
     last = len(standings) + 1
     return tuple(sorted(standings, key=lambda x: (x.rank or last, -x.score.value if x.score else 0)))
+
+
+def _verified(store: Store, *, replay: bool, signer: Location | None) -> Verification:
+    return verify(StoredRun(store), replay=replay, signer=signer)
 
 
 def _why_unranked(
@@ -113,14 +123,19 @@ def _clearly_better(strata: Mapping[str, Strata], *, rate: bool) -> dict[str, se
     better: dict[str, set[str]] = {name: set() for name in strata}
     pairs = list(itertools.combinations(strata, 2))
     with progress("Ranking", len(pairs)) as advance:
-        for a, b in pairs:
-            gain = gain_of(strata[a], strata[b], paired=True, rate=rate).difference
-            if gain.low is not None and gain.low > 0:
-                better[a].add(b)
-            if gain.high is not None and gain.high < 0:
-                better[b].add(a)
-            advance(1)
+        compare = functools.partial(_paired_gain, rate=rate)
+        rivals = [(strata[a], strata[b]) for a, b in pairs]
+        gains = dealt(compare, rivals, advance, start_cost=_PAIRS_WHILE_A_WORKER_STARTS)
+    for (a, b), gain in zip(pairs, gains, strict=True):
+        if gain.low is not None and gain.low > 0:
+            better[a].add(b)
+        if gain.high is not None and gain.high < 0:
+            better[b].add(a)
     return better
+
+
+def _paired_gain(rivals: tuple[Strata, Strata], *, rate: bool) -> Estimate:
+    return gain_of(*rivals, paired=True, rate=rate).difference
 
 
 def _signers(checks: Mapping[StoredRun, Verification], signer: Location | None) -> tuple[str, ...]:

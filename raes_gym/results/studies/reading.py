@@ -5,16 +5,16 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from raes_gym.core.dealing import dealt
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.progress import progress
 from raes_gym.core.wording import one_line
-from raes_gym.core.workers import Worker, usable_cores
 from raes_gym.results.curve import CURVE_COLUMNS
 from raes_gym.results.notes import how_it_was_finished
 from raes_gym.results.scores import SCORE_COLUMNS
 from raes_gym.results.table import TaskTable, sealed_digest, task_tables
 from raes_gym.runs.reader import StoredRun
-from raes_gym.runs.store import LocalStore
+from raes_gym.runs.store import LocalStore, Store
 
 # Costs, in the time that a shard takes to read.
 _START, _EACH_TASK = 1500, 2
@@ -32,28 +32,19 @@ def read_runs(runs: Sequence[StoredRun]) -> list[Reading]:
     """On several cores, if there are thousands of shards."""
     on_disk = [run for run in runs if isinstance(run.store, LocalStore) and _request_is_sealed(run)]
     cost = sum(x.shard_count + _EACH_TASK * len(x.tasks) for run in on_disk if (x := run.request))
-    processes = min(usable_cores(), cost // (2 * _START) + 1)
-    head_start = len(on_disk) * _START // max(cost, 1)  # the runs that are read here while workers start
-    shares = [on_disk[head_start + number :: processes] for number in range(1, processes)]
-    readings: dict[StoredRun, Reading] = {}
-    with contextlib.ExitStack() as stack, progress("Reading runs", len(runs)) as advance:
-        workers = [stack.enter_context(contextlib.closing(Worker(_Reader))) for _ in shares]
-        for worker, share in zip(workers, shares, strict=True):
-            worker.send("read", [str(run.store) for run in share])
-        sent = {run for share in shares for run in share}
-        for run in (each for each in runs if each not in sent):
-            readings[run] = _read(copy.copy(run))  # so that the parts that it opens are freed
-            advance(1)
-        for worker, share in zip(workers, shares, strict=True):
-            worker.receive()  # that it has started
-            readings.update(zip(share, worker.receive(), strict=True))
-            advance(len(share))
+    with progress("Reading runs", len(runs)) as advance:
+        start_cost = max(len(on_disk), 1) * _START / max(cost, 1)
+        stores = [run.store for run in on_disk]
+        readings = dict(zip(on_disk, dealt(_read_store, stores, advance, start_cost=start_cost), strict=True))
+        for run in runs:
+            if run not in readings:
+                readings[run] = _read(copy.copy(run))  # so that the parts that it opens are freed
+                advance(1)
     return [readings[run] for run in runs]
 
 
-class _Reader:
-    def read(self, paths: Sequence[str]) -> list[Reading]:
-        return [_read(StoredRun(LocalStore(path))) for path in paths]
+def _read_store(store: Store) -> Reading:
+    return _read(StoredRun(store))
 
 
 def _request_is_sealed(run: StoredRun) -> bool:
