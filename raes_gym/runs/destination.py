@@ -57,6 +57,7 @@ class Destination:
         share: Share | None = None,
     ) -> Recorder:
         """A recorder that adds a writer to the run. `model` is the MuJoCo model, if there is one."""
+        termination.stay_if_ending()
 
         def open_sinks() -> tuple[str, list[Sink]]:
             header = Header.of(task, self.keep, Provenance.here(engine, model, task.env), self.tags, share)

@@ -175,7 +175,7 @@ def test_any_changed_removed_or_added_file_of_an_evaluation_is_named():
         path.unlink()
         assert key in complaints()
         path.write_bytes(content)
-    for key in ("shards/00000/start-1.json", "shards/00002/result.json", "data/extra.arrows"):
+    for key in ("shards/00000/start-1.json", "shards/00002/result.json", f"data/{'0' * 64}.arrows"):
         Path("run", key).parent.mkdir(exist_ok=True)
         Path("run", key).write_text("{}")
         assert f"{key} is no part" in complaints()

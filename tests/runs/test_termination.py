@@ -20,6 +20,17 @@ def record():
     env.reset()
     env.step(0)
 
+def record_on_a_thread():
+    thread = threading.Thread(target=record)
+    thread.start()
+    thread.join()
+
+def end_a_child():
+    child = multiprocessing.get_context("fork").Process(target=wait_for, args=[15])
+    child.start()
+    child.join()
+    assert child.exitcode == -15
+
 def wait_for(signum):
     os.kill(os.getpid(), signum)
     time.sleep(20)
@@ -32,6 +43,11 @@ ENDS = {
     "a later handler that passes it on": (
         "record(); old = signal.signal(15, lambda *given: (old(*given), sys.exit(8))); wait_for(15)",
         8,
+    ),
+    "made on a thread": ("record_on_a_thread(); wait_for(15)", -signal.SIGTERM),
+    "made on a thread, with a later handler": (
+        "record_on_a_thread(); end_a_child(); signal.signal(15, lambda *_: sys.exit(7)); wait_for(15)",
+        7,
     ),
     "a forked child": ("multiprocessing.get_context('fork').Process(target=record).start()", 0),
 }
@@ -63,6 +79,24 @@ wait_for(signal.SIGTERM)
 """
     assert run(script) == -signal.SIGTERM
     assert raes_gym.open_run("run").verify(replay=True).ok
+
+
+def test_threads_that_play_on_begin_no_writer_while_the_process_ends():
+    script = """
+def play():
+    env = raes_gym.make("CartPole-v1", record="run")
+    env.reset()
+    begun.release()
+    while True:
+        env.reset()
+begun = threading.Semaphore(0)
+for _ in range(2):
+    threading.Thread(target=play).start()
+    begun.acquire()
+wait_for(signal.SIGTERM)
+"""
+    assert run(script) == -signal.SIGTERM
+    assert not raes_gym.open_run("run").unsealed
 
 
 def test_signals_get_their_default_back_once_nothing_records():
