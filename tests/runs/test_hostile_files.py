@@ -43,6 +43,7 @@ def read_values():
     run.table(), str(run.summary()), run.tags, run.digest
     for episode in run.episodes:
         episode.observations, episode.actions, episode.infos, episode.closure, list(episode.sent_actions())
+        episode.notes("transcript"), episode.notes("usage")
 
 def read_all():
     held = attempt(verify)
@@ -158,6 +159,14 @@ def test_a_fuzzed_signature_raises_only_our_errors():
         play(env)
     raes_gym.sign("run", "a.pem")
     fuzz(60, "signatures/*")
+
+
+@pytest.mark.parametrize("name", ["training", "evaluation", "served"])
+def test_fuzzed_shares_rules_and_transcripts_raise_only_our_errors(name):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/v2" / name, "run")
+    for seal in Path("run").glob("writers/*/seal.json"):
+        seal.unlink()
+    fuzz(30, "**/[!.]*.*")
 
 
 def test_a_compressed_stream_is_refused_unopened():
