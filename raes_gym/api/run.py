@@ -89,10 +89,8 @@ class Run(StoredRun):
         """
         from raes_gym.results.exports.formats import export
 
-        for_lerobot = {"successes_only": successes_only or None, "state": state}
-        return export(
-            self, out, format, view=view, env=env, operation_id=operation_id, frames=frames, **for_lerobot
-        )
+        options = {"view": view, "env": env, "operation_id": operation_id, "frames": frames}
+        return export(self, out, format, **options, successes_only=successes_only, state=state)
 
     def verify(
         self,

@@ -3,7 +3,6 @@
 import dataclasses
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -167,12 +166,6 @@ def rebuild(recipe: Recipe, **overrides: Any) -> Env:
     except Exception as error:
         raise NotReplayable(f"Making {recipe.name} raised {error!r}. {_REMEDY}") from error
     raise NotReplayable(f"{recipe.name} is now registered with other wrappers than the run had. {_REMEDY}")
-
-
-def register(specs: Mapping[str, EnvSpec]) -> None:
-    """In a worker: take the caller's registrations, which an env's package repeats when it is imported."""
-    gym.registry.update(specs)
-    warnings.filterwarnings("ignore", ".*Overriding environment")
 
 
 def rewrap(env: Env, layers: Sequence[Layer]) -> Env:

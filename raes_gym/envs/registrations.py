@@ -1,7 +1,8 @@
 """What another process needs in order to make the envs that only this one has registered."""
 
 import dataclasses
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,12 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 def registrations(names: Iterable[str]) -> dict[str, EnvSpec]:
     """What another process must add to Gymnasium's registry to make these envs as this one does."""
     return {name: by_value(gym.registry[name]) for name in sorted(set(names)) if name in gym.registry}
+
+
+def register(specs: Mapping[str, EnvSpec]) -> None:
+    """In a worker: take the caller's registrations, which an env's package repeats when it is imported."""
+    gym.registry.update(specs)
+    warnings.filterwarnings("ignore", ".*Overriding environment")
 
 
 def by_value(origin: Any) -> Any:

@@ -11,11 +11,11 @@ from raes_gym.core.progress import progress
 from raes_gym.core.workers import Worker, WorkerLost
 from raes_gym.envs.registrations import registrations
 from raes_gym.envs.source import EnvName
-from raes_gym.results.video_process import ENCODINGS, TOLERANCE, VideoRequest, VideoResult, VideoWorker
+from raes_gym.results.video_process import ENCODINGS, VideoRequest, VideoResult, VideoWorker
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.staging import local_target, staged_file
 from raes_gym.runs.store import Location
-from raes_gym.verification.divergence import checked_tolerance
+from raes_gym.verification.divergence import DRAWING_TOLERANCE, checked_tolerance
 from raes_gym.verification.integrity import checked_episode
 
 __all__ = ["VideoRequest", "VideoResult", "draw_videos", "write_video"]
@@ -30,7 +30,7 @@ def write_video(
     overwrite: bool,
     tolerance: float | None = None,
 ) -> Path:
-    tolerance = TOLERANCE if tolerance is None else checked_tolerance(tolerance)
+    tolerance = DRAWING_TOLERANCE if tolerance is None else checked_tolerance(tolerance)
     target = local_target(out)
     if target.suffix.lower() not in ENCODINGS:
         raise InputError(f"A video's name ends in {', '.join(ENCODINGS)}, unlike {out}.")

@@ -13,12 +13,14 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
 
 from raes_gym.core.errors import Diverged, NoVideo, RaesGymError, describe
-from raes_gym.envs.rebuild import register
+from raes_gym.envs.registrations import register
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
+from raes_gym.results.ffmpeg import frame_writer, frames_in
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Store
+from raes_gym.verification.divergence import DRAWING_TOLERANCE
 from raes_gym.verification.replay import Replayer
 
 MODE = "rgb_array"
@@ -35,7 +37,6 @@ ENCODINGS = {
     ".webm": ("libvpx-vp9", "yuv420p", ["-crf", "32", "-b:v", "0", *_EVEN]),
     ".gif": ("gif", "pal8", ["-vf", "split[a][b];[a]palettegen[p];[b][p]paletteuse"]),
 }
-TOLERANCE = 1e-6  # no picture shows it, and drawing itself moves some envs in their last bits
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class VideoRequest:
     episode: int
     file: Path
     most_bytes: int | None = None
-    tolerance: float = TOLERANCE
+    tolerance: float = DRAWING_TOLERANCE
 
     @property
     def poster(self) -> Path:
@@ -118,27 +119,18 @@ def _encode(
     frames: Iterator[NDArray[Any]], request: VideoRequest, rate: float, seconds: float
 ) -> NDArray[Any]:
     """Returns the last frame."""
-    import imageio_ffmpeg
-
     first = frame = next(frames)
     codec, pixel_format, options = ENCODINGS[request.file.suffix.lower()]
     if request.most_bytes:
         bits = request.most_bytes * 8 // 2  # half for the stream, and half for the buffer that it starts with
         scale = f"scale='2*floor(min(iw,{PREVIEW_WIDTH})/2)':-2"
         options = [*options, "-vf", scale, "-maxrate", f"{bits / seconds:.0f}", "-bufsize", str(bits)]
-    path, (height, width, _) = f"file:{request.file}", frame.shape
-    writer = imageio_ffmpeg.write_frames(
-        path, (width, height), pix_fmt_out=pixel_format, fps=rate, quality=None, codec=codec,
-        macro_block_size=1, ffmpeg_log_level="error", output_params=options,
-    )  # fmt: skip
     sent = 0
-    with closing(writer):
-        writer.send(None)
+    with closing(frame_writer(request.file, frame.shape, rate, codec, pixel_format, options)) as writer:
         for frame in itertools.chain([first], frames):
             writer.send(frame.tobytes())
             sent += 1
-    # The writer ignores how ffmpeg exits, so a full disk would leave a short file and no error.
-    if imageio_ffmpeg.count_frames_and_secs(path)[0] < sent:
+    if frames_in(request.file) < sent:
         raise NoVideo("ffmpeg did not write every frame. Check that the disk has room.")
     return frame
 

@@ -16,8 +16,6 @@ from raes_gym.core.model import Model
 from raes_gym.core.packages import versions_behind
 from raes_gym.episodes.recipe import Recipe
 
-__all__ = ["Provenance", "now", "versions_behind"]
-
 # Physics repeats bit for bit only where these and the env's own packages agree.
 _PACKAGES = ("gymnasium", "mujoco", "numpy")
 _BYSTANDERS = {"python", "raes", "raes-gym"}

@@ -22,6 +22,7 @@ from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
 from raes_gym.stepping.machine import INTERRUPTED, UNSTABLE
 
 PASSING_FAULT = "What an env raised need not follow from its actions, and so need not come again."
+DRAWING_TOLERANCE = 1e-6  # no picture shows it, and drawing itself moves some envs in their last bits
 _ONLY_A_DIGEST = "The run kept only the digest of its observations, which has no tolerance."
 _OF_THE_MACHINE = re.compile(r"_?\w*(Memory|OS|Import|NotFound|Permission|Connection|Timeout)\w*Error")
 _DRAWN = "The env had a render mode, and drawing moves some envs in their last bits. Give a tolerance."

@@ -13,8 +13,8 @@ from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.wording import counted, listed
 from raes_gym.core.workers import Worker, usable_cores
-from raes_gym.envs.rebuild import Rebuilder, register
-from raes_gym.envs.registrations import registrations
+from raes_gym.envs.rebuild import Rebuilder
+from raes_gym.envs.registrations import register, registrations
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.runs.part import Part

@@ -44,7 +44,7 @@ def read(path):
 
 def exported(run):
     Path("export").mkdir()
-    export_raes(run, Path("export"))
+    export_raes(run, Path("export"), lambda count: None)
     return Path("export/task-0")
 
 

@@ -1,5 +1,6 @@
 """Minari's own reader judges its datasets. The other formats are judged in tests/contracts and hosting."""
 
+import contextlib
 import errno
 import json
 import shutil
@@ -13,7 +14,7 @@ import pytest
 import raes_gym
 from raes_gym.core.batches import stack
 from raes_gym.core.errors import DamagedRun, InputError, NotStored, RaesGymError, StorageError
-from raes_gym.results.exports import minari_export
+from raes_gym.results.exports import formats, minari_export
 from tests.results.support import CRASH, OTHER, PAYS, Pays, flip_a_reward, recorded, scored
 from tests.toy import SPACES, Sampler, play
 
@@ -218,3 +219,11 @@ def test_options_that_minari_cannot_hold_take_the_seed_with_them():
     assert not {"seed", "options"} & noted.keys()
     assert json.loads(noted["reset_options"]) == {"x_init": 0.1, "goal": None}
     assert "reset options of 1 episode" in remarks[1]
+
+
+@pytest.mark.parametrize("format", ["raes", "archetype", "minari"])
+def test_every_format_moves_the_progress_bar(format, monkeypatch):
+    counts = []
+    monkeypatch.setattr(formats, "progress", lambda label, total: contextlib.nullcontext(counts.append))
+    raes_gym.evaluate("raes_gym/ArmReach-v0", "random", 2, max_steps=2).export("out", format)
+    assert counts == [1, 1]

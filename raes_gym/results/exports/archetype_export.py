@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,19 @@ from raes_gym.hosting.archetype.settings import Settings, environment_id
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun
 from raes_gym.scenarios.budgets import STEPS
+from raes_gym.verification.columns import max_steps_of
 from raes_gym.verification.replay import restore_all
 
 _TIME_LIMIT = "TimeLimit"
 
 
 def export_archetype(
-    run: StoredRun, directory: Path, *, operation_id: str | None = None, frames: int | None = None
+    run: StoredRun,
+    directory: Path,
+    advance: Callable[[int], None],
+    *,
+    operation_id: str | None = None,
+    frames: int | None = None,
 ) -> None:
     """Write `request.arrow`, `trajectory.arrow`, `results.arrow` and `manifest.arrow` into `directory`.
 
@@ -43,6 +50,7 @@ def export_archetype(
         for part, episode in heapq.merge(*played, key=lambda each: each[1].entry.ended_in_call or 0):
             rollouts.append(rollout_of(episode, budgets[part], cameras))
             trials.append(_trial(run, part, episode, len(trials), budgets[part]))
+            advance(1)
     request = HostedRequest(f"raes-gym:{run.digest}" if operation_id is None else operation_id, trials)
     build_payloads(request, rollouts).write(directory)
 
@@ -54,8 +62,7 @@ def _budget(run: StoredRun, part: Part) -> int:
     for layer in task.env.wrappers:
         if layer.name == _TIME_LIMIT and layer.kwargs:
             limits.append(layer.kwargs["max_episode_steps"])
-    if run.request and part.shard:
-        limits.append(run.request.tasks[part.shard.task].max_steps)
+    limits.append(max_steps_of(run.request, part))
     if not any(limits):
         raise ContractError(f"{task.name} was played with no step limit, and v1 needs one. Set max_steps.")
     return int(min(filter(None, limits)))

@@ -39,11 +39,11 @@ def export(run: StoredRun, out: Location, format: ExportFormat, **options: Any) 
         if format == "raes":
             from raes_gym.results.exports.raes_export import export_raes
 
-            export_raes(run, directory, **given)
+            export_raes(run, directory, advance, **given)
         elif format == "archetype":
             from raes_gym.results.exports.archetype_export import export_archetype
 
-            export_archetype(run, directory, **given)
+            export_archetype(run, directory, advance, **given)
         elif format == "lerobot":
             with needs_extra("lerobot"):
                 from raes_gym.results.exports.lerobot_export import export_lerobot

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import imageio_ffmpeg
+import imageio_ffmpeg  # noqa: F401 (a missing extra shows before anything is written)
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from raes_gym.results.exports.feature_statistics import FeatureStatistics
+from raes_gym.results.ffmpeg import frame_writer, frames_in
 
 _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _DATA_PATH, _VIDEO_PATH = f"data/{_PLACE}.parquet", f"videos/{{video_key}}/{_PLACE}.mp4"
@@ -136,9 +137,8 @@ class LeRobotWriter:
 
     def _end_files(self) -> None:
         self._open_files.close()
-        # The video writer ignores how ffmpeg exits, so a full disk would leave a short file and no error.
         for key in self._videos:
-            written, _ = imageio_ffmpeg.count_frames_and_secs(f"file:{self._path(_VIDEO_PATH, key)}")
+            written = frames_in(self._path(_VIDEO_PATH, key))
             if written != self._frames - self._file_start:
                 raise OSError(f"ffmpeg wrote {written} of {self._frames - self._file_start} frames of {key}")
         pq.write_table(pa.Table.from_pylist(self._episode_rows), self._path(_EPISODES_PATH))
@@ -146,14 +146,10 @@ class LeRobotWriter:
         self._file, self._file_start = self._file + 1, self._frames
 
     def _new_video(self, key: str) -> Any:
-        height, width, _ = self._shapes[key]
-        video = imageio_ffmpeg.write_frames(
-            f"file:{self._path(_VIDEO_PATH, key)}", (width, height), pix_fmt_out=_PIXEL_FORMAT, fps=self._fps,
-            quality=None, codec="libx264", macro_block_size=1, ffmpeg_log_level="error",
-            output_params=["-crf", str(_QUALITY), "-g", str(_KEY_FRAME_GAP), "-bf", "0"],
-        )  # fmt: skip
-        self._open_files.enter_context(closing(video)).send(None)
-        return video
+        options = ["-crf", str(_QUALITY), "-g", str(_KEY_FRAME_GAP), "-bf", "0"]
+        path, shape = self._path(_VIDEO_PATH, key), self._shapes[key]
+        video = frame_writer(path, shape, self._fps, "libx264", _PIXEL_FORMAT, options)
+        return self._open_files.enter_context(closing(video))
 
     def _note(self, key: str, rows: NDArray[Any]) -> None:
         for statistics in (self._statistics, self._episode_statistics):

@@ -13,14 +13,13 @@ from PIL import Image
 from raes_gym.core.batches import dig, leaves
 from raes_gym.core.checks import whole_number
 from raes_gym.core.errors import InputError
-from raes_gym.core.space_json import space_from_json
 from raes_gym.core.wording import counted
 from raes_gym.envs.arm import ARM_TASKS
 from raes_gym.envs.mujoco.cameras import LARGEST_IMAGE, CameraRig, camera_names
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS
-from raes_gym.results.exports.in_order import dataset_names, episodes_in_order
+from raes_gym.results.exports.in_order import dataset_names, episodes_in_order, exported_spaces
 from raes_gym.results.exports.lerobot_dataset import Column, LeRobotWriter
 from raes_gym.results.exports.lerobot_features import ObservationFeatures, Vector, video_keys
 from raes_gym.results.table import TaskTable, task_tables
@@ -88,10 +87,7 @@ class _Dataset:
         self._table, self._size, self._successes_only = table, size, successes_only
         self._task = task = table.task
         self._bounded = view == "participant" and task.bounds is not None
-        if self._bounded:
-            observed, acted = task.rules.observation_space, task.rules.action_space
-        else:
-            observed, acted = task.codecs[OBSERVATIONS].space, space_from_json(task.action_space)
+        observed, acted = exported_spaces(task, self._bounded)
         self._features = ObservationFeatures(observed, state)
         self._action = Vector(dict(leaves(acted)), "action")
         # Under a scenario, only a camera whose whole picture the participant had may be drawn again.

@@ -20,14 +20,18 @@ from minari.dataset.minari_storage import MinariStorage
 from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.batches import ARRAY_SPACES, Space, leaves, map_leaves, stack
 from raes_gym.core.errors import InputError, NotReplayable
-from raes_gym.core.space_json import space_from_json
 from raes_gym.core.wording import counted
 from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.entry import UNSTORABLE, Entry
 from raes_gym.episodes.episode import Episode
-from raes_gym.episodes.task import OBSERVATIONS, Task
-from raes_gym.results.exports.in_order import dataset_names, entries_in_order, episodes_in_order
+from raes_gym.episodes.task import Task
+from raes_gym.results.exports.in_order import (
+    dataset_names,
+    entries_in_order,
+    episodes_in_order,
+    exported_spaces,
+)
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 
@@ -89,10 +93,7 @@ def _write(
     run: StoredRun, table: TaskTable, data: Path, bounded: bool, env: Env | EnvName | None, advance: Advance
 ) -> Any:
     task = table.task
-    if bounded:
-        observed, acted = task.rules.observation_space, task.rules.action_space
-    else:
-        observed, acted = task.codecs[OBSERVATIONS].space, space_from_json(task.action_space)
+    observed, acted = exported_spaces(task, bounded)
     for space in (observed, acted):
         _check_space(table.label, space)
     data.parent.mkdir(exist_ok=True)

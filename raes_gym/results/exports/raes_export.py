@@ -15,7 +15,6 @@ import pyarrow.compute as pc
 from raes_gym.contracts.experiment import Experiment, File, Measure, experiment_files, json_bytes
 from raes_gym.core.argument_json import info_to_json
 from raes_gym.core.errors import writing
-from raes_gym.core.progress import progress
 from raes_gym.core.space_json import reading
 from raes_gym.envs.source import Env, EnvName
 from raes_gym.episodes.entry import USAGE
@@ -34,14 +33,13 @@ _OUTCOME_COLUMNS = (
 )  # fmt: skip
 
 
-def export_raes(run: StoredRun, directory: Path, env: Env | EnvName | None = None) -> None:
+def export_raes(
+    run: StoredRun, directory: Path, advance: Callable[[int], None], env: Env | EnvName | None = None
+) -> None:
     """Write a folder for each task of `run` into the empty `directory`."""
-    tasks = task_tables(run)
-    summaries = summarise(run).tasks
-    with progress("Exporting", len(run.episodes)) as advance:
-        for number, (table, scores) in enumerate(zip(tasks, summaries, strict=True)):
-            write = functools.partial(_write, directory / f"task-{number}")
-            _export_task(run, number, table, scores, write, env, advance)
+    for number, (table, scores) in enumerate(zip(task_tables(run), summarise(run).tasks, strict=True)):
+        write = functools.partial(_write, directory / f"task-{number}")
+        _export_task(run, number, table, scores, write, env, advance)
 
 
 def _write(root: Path, uri: str, data: bytes | Iterable[bytes]) -> File:
@@ -149,7 +147,7 @@ def _json_list(items: Iterable[Any]) -> Iterator[bytes]:
     """The bytes of `json_bytes(list(items))`, an item at a time."""
     yield b"["
     for place, item in enumerate(items):
-        yield b", " * bool(place) + json_bytes(item)[:-1]
+        yield (b", " if place else b"") + json_bytes(item)[:-1]
     yield b"]\n"
 
 

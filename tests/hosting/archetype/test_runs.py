@@ -79,7 +79,7 @@ def results(payloads, *columns):
 
 
 def exported(run, **options):
-    export_archetype(run, Path("export"), **options)
+    export_archetype(run, Path("export"), lambda count: None, **options)
     return Payloads.read("export")
 
 
