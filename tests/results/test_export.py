@@ -74,8 +74,10 @@ def test_a_space_that_minari_lacks_is_refused(name):
 
 
 def test_under_a_scenario_the_dataset_holds_the_participants_view_unless_asked():
-    scenario = raes_gym.write_scenario(PAYS, "s.sdl.yaml", hide=["1", "reward"], show_info=["height"])
-    run = scored([3, 4], env=scenario, episodes=1, env_kwargs={"length": 2}, info_keys=["word"])
+    scenario = raes_gym.write_scenario(
+        PAYS, "s.sdl.yaml", env_kwargs={"length": 2}, hide=["1", "reward"], show_info=["height"]
+    )
+    run = scored([3, 4], env=scenario, episodes=1, info_keys=["word"])
     dataset = as_minari(run)
     assert (dataset[0].observations.tolist(), dataset[0].rewards.tolist()) == ([[0], [1], [2]], [0, 0])
     np.testing.assert_equal(dataset[0].infos, {"height": [np.nan, 2, 4]})
