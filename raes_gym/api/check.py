@@ -131,8 +131,10 @@ class _Features:
         seeding = self.run.request.tasks[0].task.env.seeding or Seeding()
         verdict, detail = _SEEDING[seeding.by]
         details = [f"the env {detail}"]
-        details += [f"its seeds have {seeding.bits} bits"] * (seeding.bits < 63)
-        details += ["its np_random is a RandomState"] * seeding.legacy_generator
+        if seeding.bits < 63:
+            details.append(f"its seeds have {seeding.bits} bits")
+        if seeding.legacy_generator:
+            details.append("its np_random is a RandomState")
         details += [
             f"it gets its own stream of {name}'s global generator" for name in seeding.global_generators
         ]

@@ -128,9 +128,7 @@ class Run(StoredRun):
         return one_line(f"<Run at {self.store}>")
 
     def _repr_html_(self) -> str:
-        from raes_gym.results.summary import run_html
-
-        return run_html(self)
+        return self.summary()._repr_html_()
 
 
 def open_run(location: Location) -> Run:

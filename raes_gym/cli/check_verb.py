@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, EnvKwargs, parse_env_kwargs, say_result
+from raes_gym.cli.options import AsJson, EnvKwargs, parse_env_kwargs
+from raes_gym.cli.terminal import say_result
 
 
 def check(

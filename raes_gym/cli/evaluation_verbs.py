@@ -3,7 +3,6 @@
 import contextlib
 import ipaddress
 import itertools
-import json
 import signal
 import sys
 import threading
@@ -14,8 +13,9 @@ from urllib.parse import urlsplit
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, EnvKwargs, parse_env_kwargs, say, say_result
-from raes_gym.core.errors import IncompleteRun, InputError
+from raes_gym.cli.options import AsJson, EnvKwargs, named_policy, parse_env_kwargs, parse_tags
+from raes_gym.cli.terminal import say, say_result
+from raes_gym.core.errors import IncompleteRun
 
 if TYPE_CHECKING:
     from raes_gym.results.summary import Summary
@@ -100,7 +100,7 @@ def run(
         # What a policy or env prints must not mix with the result.
         with contextlib.redirect_stdout(sys.stderr), _terminating_as_ctrl_c(signal.default_int_handler):
             named = [env_named(each) for each in envs]
-            participant = _policy(policy, vecnormalize, stochastic, frame_stack)
+            participant = named_policy(policy, vecnormalize, stochastic, frame_stack)
             finished = evaluate(named, participant, out=out, workers=workers, on=on, **_options(context))
     except SystemExit as error:
         say(
@@ -164,37 +164,7 @@ def _options(context: typer.Context) -> dict[str, Any]:
         "env_kwargs": parse_env_kwargs(given["env_kwarg"]) | agent,
         "info_keys": given["info_keys"] or (),
     }
-    return options_among(given | parsed | {"tags": _tags(given["tag"])})
-
-
-def _tags(pairs: list[str] | None) -> dict[str, Any] | None:
-    """A value that is spelled as JSON spells it, such as 3 or true, is that. So 1.10 stays text."""
-    tags: dict[str, Any] = {}
-    for pair in pairs or ():
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not (key and equals) or key in tags:
-            raise InputError(
-                f"--tag takes NAME=VALUE with each name once, as in algorithm=PPO, not {pair!r:.80}."
-            )
-        tags[key] = text
-        with contextlib.suppress(ValueError, RecursionError):
-            if json.dumps(value := json.loads(text), allow_nan=False) == text:
-                tags[key] = value
-    return tags or None
-
-
-def _policy(
-    name: str | None, vecnormalize: str | None, stochastic: bool, frame_stack: int | None = None
-) -> Any:
-    from raes_gym.evaluation.policies.sb3_policy import SB3Policy
-
-    if vecnormalize is None and frame_stack is None and not stochastic:
-        return name
-    if name is None or not name.lower().endswith(".zip"):
-        raise InputError(
-            "--vecnormalize, --stochastic and --frame-stack go with an SB3 model. Give --policy MODEL.zip."
-        )
-    return SB3Policy(name, False if vecnormalize == "none" else vecnormalize, not stochastic, frame_stack)
+    return options_among(given | parsed | {"tags": parse_tags(given["tag"])})
 
 
 def serve(

@@ -4,19 +4,17 @@ from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.evaluation_verbs import _policy
-from raes_gym.cli.terminal import (
+from raes_gym.cli.options import (
     AsJson,
     Normalise,
     Overwrite,
     ReplayEnv,
     RunPath,
     named_env,
+    named_policy,
     ranges_of,
-    say,
-    say_json,
-    say_result,
 )
+from raes_gym.cli.terminal import say, say_json, say_result
 from raes_gym.core.errors import InputError
 
 Tolerance = Annotated[
@@ -49,7 +47,7 @@ def verify(
     """Check a run's integrity and its conformance to RAES, and if asked its replay, policy and signature."""
     from raes_gym.api.run import open_run
 
-    chooser = _policy(policy, vecnormalize, stochastic, frame_stack)
+    chooser = named_policy(policy, vecnormalize, stochastic, frame_stack)
     result = open_run(directory).verify(replay, named_env(env), full, tolerance, chooser, signer)
     say_result(result, as_json)
     if result.digest and not as_json:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.terminal import EnvKwargs, Overwrite, parse_env_kwargs, say
+from raes_gym.cli.options import EnvKwargs, Overwrite, parse_env_kwargs
+from raes_gym.cli.terminal import say
 from raes_gym.core.errors import InputError
 
 

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, say_result
+from raes_gym.cli.options import AsJson
+from raes_gym.cli.terminal import say_result
 
 
 def seal(

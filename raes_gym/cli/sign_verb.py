@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, RunPath, say, say_json
+from raes_gym.cli.options import AsJson, RunPath
+from raes_gym.cli.terminal import say, say_json
 from raes_gym.core.errors import IncompleteRun
 
 

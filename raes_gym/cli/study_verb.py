@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.terminal import AsJson, Overwrite, ranges_of, say, say_result
+from raes_gym.cli.options import AsJson, Overwrite, ranges_of
+from raes_gym.cli.terminal import say, say_result
 from raes_gym.core.errors import InputError
 
 

@@ -243,7 +243,7 @@ def _notes(
             if here.model_digest != there.model_digest:
                 yield f"The runs played {first.label} on different compiled MuJoCo models."
     if a.request and b.request and (a.request.rules is None) != (b.request.rules is None):
-        yield "One run is from before runs held their rules, so a deadline that it had would not show."
+        yield "One run has format version 1, so a deadline that it had would not show."
     if a.request and b.request and _alike(a, b) and a.digest != b.digest:
         if a.request.width != b.request.width:
             yield f"Batch widths of {a.request.width} and {b.request.width} can change a policy's bits."

@@ -14,7 +14,8 @@ def html_of(title: str, tables: Iterable[Table], remarks: Iterable[str]) -> str:
     pieces = [_element("p", title, "font-weight: bold")]
     for caption, heading, rows in tables:
         if rows:
-            lines = [_row("th", heading)] * bool(heading) + [_row("td", row) for row in rows]
+            lines = [_row("th", heading)] if heading else []
+            lines += [_row("td", row) for row in rows]
             pieces.append(f"{_element('p', caption) if caption else ''}<table>{''.join(lines)}</table>")
     pieces += [_element("p", remark, "font-size: smaller; margin: 0") for remark in remarks]
     # Without these classes, Jupyter would typeset what stands between dollar signs.

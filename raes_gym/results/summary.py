@@ -10,6 +10,7 @@ import pyarrow as pa
 from raes_gym.core.endings import Ending
 from raes_gym.core.wording import counted, one_line
 from raes_gym.results.curve import CurvePoint, curve_of
+from raes_gym.results.curve_text import curve_lines, curve_rows
 from raes_gym.results.intervals import CONFIDENCE, RESAMPLES, SEED, Estimate, mean_and_iqm, wilson
 from raes_gym.results.notebook import Table, html_of
 from raes_gym.results.notes import notes_on
@@ -18,7 +19,6 @@ from raes_gym.results.phrases import (
     brief,
     estimate_text,
     number,
-    percent,
     rules_text,
     seconds,
     tags_text,
@@ -45,8 +45,6 @@ METHOD = (
     f"({RESAMPLES:,} resamples, seed {SEED}). Success: Wilson.\n"
     "They describe this one policy, not the spread between training runs."
 )
-_CURVE_LINES = 10
-_BAR_WIDTH = 30
 _MOST_REASONS = 10
 
 
@@ -133,7 +131,7 @@ class Summary:
     def __str__(self) -> str:
         lines = [one_line(self.title), *aligned(self.facts())]
         for each in self.tasks:
-            lines += ["", one_line(each.task), *aligned(self.rows(each)), *_curve_lines(each.curve)]
+            lines += ["", one_line(each.task), *aligned(self.rows(each)), *curve_lines(each.curve)]
         if whole := self.aggregate:
             lines += ["", "Aggregate, each task weighing the same", *aligned(aggregate_rows(whole))]
         return "\n".join([*lines, "", *map(one_line, self._remarks())])
@@ -143,7 +141,7 @@ class Summary:
     def _repr_html_(self) -> str:
         tables: list[Table] = [("", (), self.facts())]
         for each in self.tasks:
-            heading, *curve = [row[:-1] for row in _curve_rows(each.curve)] or [[]]
+            heading, *curve = [row[:-1] for row in curve_rows(each.curve)] or [[]]
             tables += [(each.task, (), self.rows(each)), ("", heading, curve)]
         if self.aggregate:
             tables += [("Aggregate, each task weighing the same", (), aggregate_rows(self.aggregate))]
@@ -188,18 +186,14 @@ class Summary:
         last, ever = task.last_step_success, task.any_step_success
         if ever is None or ever == last:
             return [("success", estimate_text(last, rate=True))] if last else []
-        rates = [("last", "at the last step", last), ("any", "at any step", ever)]
+        rates = [("at the last step", last), ("at any step", ever)]
+        if self.success_rule == "any":
+            rates.reverse()
         return [
-            ("success", f"{estimate_text(rate, rate=True)}  {when}{', which counts' * counts}")
-            for counts in (True, False)
-            for rule, when, rate in rates
-            if rate and counts == (rule == self.success_rule)
+            ("success", f"{estimate_text(rate, rate=True)}  {when}{remark}")
+            for (when, rate), remark in zip(rates, (", which counts", ""), strict=True)
+            if rate
         ]
-
-
-def run_html(run: StoredRun) -> str:
-    """What a notebook shows of a run."""
-    return summarise(run)._repr_html_()
 
 
 def aggregate_rows(whole: Aggregate) -> list[tuple[str, str]]:
@@ -291,28 +285,3 @@ def _budgets(table: TaskTable) -> dict[str, BudgetUse]:
 
 def _counts(column: pa.ChunkedArray) -> dict[str, int]:
     return {each["values"]: each["counts"] for each in column.value_counts().to_pylist()}
-
-
-def _curve_lines(curve: Sequence[CurvePoint]) -> list[str]:
-    return ["", *aligned(_curve_rows(curve), right=True)] if curve else []
-
-
-def _curve_rows(curve: Sequence[CurvePoint]) -> list[list[str]]:
-    if not curve:
-        return []
-    splits = np.array_split(np.arange(len(curve)), min(_CURVE_LINES, len(curve)))
-    groups = [[curve[index] for index in split] for split in splits]
-
-    def mean(group: list[CurvePoint], name: str) -> float:
-        return float(np.average([getattr(each, name) for each in group], weights=[p.episodes for p in group]))
-
-    means = [mean(group, "mean_return") for group in groups]
-    least, most = min(0, *means), max(means)
-    rates = curve[0].success_rate is not None
-    rows = [["by step", "episodes", *(["success"] if rates else []), "mean return", ""]]
-    for group, value in zip(groups, means, strict=True):
-        bar = "#" * (1 + round((_BAR_WIDTH - 1) * (value - least) / (most - least or 1)))
-        counts = f"{group[-1].steps:,}", f"{sum(each.episodes for each in group):,}"
-        rate = [percent(mean(group, "success_rate"))] if rates else []
-        rows.append([*counts, *rate, number(value, max(most, -least)), bar])
-    return rows

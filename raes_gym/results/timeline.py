@@ -28,7 +28,7 @@ _TOKENS = ("input_tokens", "output_tokens")
 
 
 @dataclass(frozen=True)
-class ChannelDescription:
+class ChannelAtReset:
     """One channel of the scenario."""
 
     name: str
@@ -42,7 +42,7 @@ class EpisodeDescription:
     episode_id: str
     facts: list[tuple[str, str]]
     timeline: list[tuple[str, str]]  # RAES's name for each event, and what it says
-    channels: list[ChannelDescription]
+    channels: list[ChannelAtReset]
     otherwise: str  # what holds for values in no channel
     transcript: list[tuple[str, str]]  # what the participant noted with each action
 
@@ -202,7 +202,7 @@ def _step(episode: Episode, step: int, turn: Turn) -> tuple[str, str]:
     return f"step {step:,}", f"{action}; state {_short(episode.task.records.digest(turn))}"
 
 
-def _channels(episode: Episode) -> Iterator[ChannelDescription]:
+def _channels(episode: Episode) -> Iterator[ChannelAtReset]:
     scenario = episode.task.rules.scenario
     try:
         resets = [next(episode.values(OBSERVATIONS))]
@@ -213,7 +213,7 @@ def _channels(episode: Episode) -> Iterator[ChannelDescription]:
             f"[{each}]" for each in (*channel.key, channel.slice) if each is not None
         )
         values = _channel_values(episode, channel, *resets) if resets and channel.of == "observation" else ""
-        yield ChannelDescription(channel.ref, source, channel.ref in scenario.visible_refs, values)
+        yield ChannelAtReset(channel.ref, source, channel.ref in scenario.visible_refs, values)
 
 
 def _channel_values(episode: Episode, channel: "Channel", observation: Any) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from raes_gym import evaluate
 from raes_gym.cli.main import main
-from raes_gym.cli.terminal import parse_env_kwargs
+from raes_gym.cli.options import parse_env_kwargs
 from raes_gym.core.errors import InputError
 from raes_gym.evaluation.suites import suite_of
 

@@ -48,7 +48,8 @@ def task_overviews(sections: Sequence[RunSection]) -> Iterator[Overview]:
             found = "; ".join(_differences(earlier, group[0]))
             remark = f"These cannot be compared with {earlier[0].name}, which differs in {found}."
         rows = [_row(group[0], each) for each in group]
-        yield Overview(task.summary.task + ", training" * training, rows, remark, list(_overlay(group)))
+        title = f"{task.summary.task}, training" if training else task.summary.task
+        yield Overview(title, rows, remark, list(_overlay(group)))
 
 
 def suite_overviews(sections: Sequence[RunSection], normalise: Ranges | None) -> Iterator[Overview]:

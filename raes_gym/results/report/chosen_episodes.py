@@ -66,12 +66,12 @@ def clips(run: StoredRun, episodes: Sequence[int], env: EnvName | None, most_byt
 def _clip(request: VideoRequest, speed: float) -> Clip:
     tempo = "in real time" if abs(speed - 1) < 0.01 else f"at {float(f'{speed:.2g}'):g} times real speed"
     video, poster = request.file.read_bytes(), request.poster.read_bytes()
-    caption = f"Replayed bit for bit, {tempo}. The still is its end."
+    caption = f"Replayed from its actions, {tempo}. The still is its end."
     return Clip(data_uri("video/mp4", video), caption, data_uri("image/jpeg", poster))
 
 
 def _steps_to_replay(run: StoredRun, index: int) -> int:
-    """At most: an episode that depends on earlier ones of its slot is table after them."""
+    """At most: an episode that depends on earlier ones of its slot is played after them."""
     part, row = run.episodes.locate(index)
     entry = run.episodes[index].entry
     if entry.generator != CONTINUED and not part.header.task.env.keeps_state:

@@ -256,9 +256,8 @@ def _notes(evaluations: Grid, recordings: Grid, *, ranked: bool) -> Iterator[str
         for task, seeds in tasks.items():
             if len({each.digest for each in seeds}) < len(seeds):
                 yield f"{group}: some runs of {task} have equal episodes. Check that each was trained apart."
-            if ranked and (scores := seeds[0].scores).independent < len(seeds[0].table.rows) * bool(
-                scores.distinct
-            ):
+            scores = seeds[0].scores
+            if ranked and scores.distinct and scores.independent < len(seeds[0].table.rows):
                 yield f"{group}: its episodes of {task} are copies of {scores.distinct:,}, and count once."
     for each in itertools.chain(members_of(evaluations), members_of(recordings)):
         env, kind = each.table.task.env, "evaluated" if each.run.request else "recorded"

@@ -94,7 +94,8 @@ def _grid(members: Sequence[Member], groups: Sequence[str], kind: str) -> Grid:
         grid[each.group][each.table.label].append(each)
     for group, tasks in grid.items():
         counts = Counter({task: len(seeds) for task, seeds in tasks.items()})
-        (fullest, most), *_, (emptiest, least) = counts.most_common() * 2
+        by_count = counts.most_common()
+        (fullest, most), (emptiest, least) = by_count[0], by_count[-1]
         if not least:
             missing = listed(task for task, count in counts.items() if not count)
             raise InputError(

@@ -115,10 +115,11 @@ def _aggregates(study: Findings) -> StudyTable:
     cells = iter(_cells(estimates, rate=study.normalisation == SUCCESS))
     rows = [[Cell(group), Cell(f"{n}"), *(next(cells) for _ in names)] for group, n in study.seeds.items()]
     title = f"Scores over {counted(len(study.tasks), 'task')}" if study.tasks[1:] else study.tasks[0]
-    gap = " The optimality gap is the mean shortfall from a full score, so less is better."
     method = f"{scale_sentence(study)} {over_seeds(study.seeds, study.resamples)}"
+    if study.optimality_gap:
+        method += " The optimality gap is the mean shortfall from a full score, so less is better."
     heading = ["Group", "Seeds", *map(AGGREGATE_TITLES.__getitem__, names)]
-    return StudyTable(title, heading, rows, method + gap * bool(study.optimality_gap))
+    return StudyTable(title, heading, rows, method)
 
 
 def _improvements(study: Findings) -> StudyTable:
@@ -143,7 +144,8 @@ def _by_task(study: Findings) -> StudyTable:
     method = over_seeds(study.seeds, band_resamples(study.resamples))
     for row, (low, high) in zip(rows, study.ranges.values(), strict=False):
         row.insert(1, Cell(f"{low:g} to {high:g}"))
-    return StudyTable(title, ["Task", *["Range"] * bool(study.ranges), *study.by_task], rows, method)
+    leading = ["Task", "Range"] if study.ranges else ["Task"]
+    return StudyTable(title, [*leading, *study.by_task], rows, method)
 
 
 def _ends_of_curves(study: Findings) -> StudyTable:
@@ -166,14 +168,14 @@ def _ranking(study: Findings) -> StudyTable:
     ranks = [each.rank for each in ranking]
     scores = _cells([each.score for each in ranking], rate=study.normalisation == SUCCESS)
     for each, score in zip(ranking, scores, strict=True):
-        rank = f"{each.rank}{'=' * (ranks.count(each.rank) > 1)}" if each.rank else "-"
+        rank = f"{each.rank}{'=' if ranks.count(each.rank) > 1 else ''}" if each.rank else "-"
         tied = each.tied_with
         ties = ", ".join(tied) if len(tied) <= _MOST_NAMED else counted(len(tied), "other")
         remark = f"unranked: {each.unranked}" if each.unranked else ties and f"tied with {ties}"
         rows.append([Cell(rank), Cell(each.entrant), score, Cell(f"{each.faults:,}"), Cell(remark)])
+    weights = " Each task weighs the same." if len(study.tasks) > 1 else ""
     method = (
-        f"{scale_sentence(study)}{' Each task weighs the same.' * (len(study.tasks) > 1)} "
-        f"{over_episodes(study)} "
+        f"{scale_sentence(study)}{weights} {over_episodes(study)} "
         "Two entrants are tied if the interval of their difference, over pairs of trials, includes zero. "
         "A rank is one more than the number of entrants that are better and not tied."
     )
@@ -186,7 +188,8 @@ def _claims(ranking: Sequence[Standing]) -> StudyTable:
     rows = []
     for each in ranking:
         keys = ", ".join(key[:16] for key in each.signers[:3])
-        keys += " (not proven)" * (bool(keys) and each.claims.get("signature") != "passed")
+        if keys and each.claims.get("signature") != "passed":
+            keys += " (not proven)"
         rows.append(
             [Cell(each.entrant), *(Cell(each.claims[name]) for name in names), Cell(keys or "unsigned")]
         )

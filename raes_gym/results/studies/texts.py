@@ -52,7 +52,7 @@ _FORMULA = re.compile('(^|;)(?=[\\s"]*[-=+@\uff1d\uff0b\uff0d\uff20])')
 def as_terminal(study: Findings) -> str:
     lines = [title_of(study)]
     listed = len(study.runs) <= _MOST_RUNS_SHOWN
-    for table in (*tables_of(study), *[runs_table(study)] * listed):
+    for table in (*tables_of(study), runs_table(study)) if listed else tables_of(study):
         rows = [table.heading, *([str(cell) for cell in row] for row in table.rows)]
         method = textwrap.wrap(one_line(table.method), _WIDTH, initial_indent="  ", subsequent_indent="  ")
         lines += ["", one_line(table.title), *aligned(rows), *method]
@@ -61,7 +61,9 @@ def as_terminal(study: Findings) -> str:
         remarks.append(
             f"The JSON, and every table that is written, list the digests of all {len(study.runs):,} runs."
         )
-    return "\n".join([*lines, *[""] * bool(remarks), *map(one_line, remarks)])
+    if remarks:
+        lines += ["", *map(one_line, remarks)]
+    return "\n".join(lines)
 
 
 def as_notebook(study: Findings) -> str:
