@@ -8,9 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 
+from raes_gym.core.checks import one_or_several
 from raes_gym.core.errors import InputError, writing
 from raes_gym.envs.source import EnvName, EnvSource
-from raes_gym.episodes.recipe import Recipe, step_seconds_of
+from raes_gym.episodes.frame_skip import step_seconds_of
+from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.scenario_fit import (
     binding_arguments,
     binding_wrappers,
@@ -76,8 +78,8 @@ def write_scenario(
         raise InputError("An agent and variables are those of someone else's scenario. Name it, with --from.")
     if source is not None and path.exists() and Path(source).expanduser().resolve() == path.resolve():
         raise InputError(f"{source} is to be left as it is. Name another file to write.")
-    hide = [hide] if isinstance(hide, str) else list(map(str, hide))
-    show_info = [show_info] if isinstance(show_info, str) else list(map(str, show_info))
+    hide = list(map(str, one_or_several(hide)))
+    show_info = list(map(str, one_or_several(show_info)))
     options = Options(
         hide, show_info, show_budgets, action_limit, max_steps, max_seconds, max_effort, max_uses or {}
     )

@@ -13,8 +13,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from raes_gym.core.argument_json import array_from_json, canonical_json
 from raes_gym.core.batches import ARRAY_SPACES, Space, as_array, dig, leaves, map_leaves, pick
-from raes_gym.core.space_json import MALFORMED, array_from_json, canonical_json
+from raes_gym.core.space_json import MALFORMED
 
 Form: TypeAlias = str | tuple[Any, ...]
 

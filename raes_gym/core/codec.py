@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import (
     ARRAY_SPACES,
     Indices,
@@ -23,7 +24,7 @@ from raes_gym.core.batches import (
 )
 from raes_gym.core.errors import ActionRefused
 from raes_gym.core.leaves import ArrayLeaf, TextLeaf, Texts, leaf_for
-from raes_gym.core.space_json import MALFORMED, canonical_json, value_to_json
+from raes_gym.core.space_json import MALFORMED, value_to_json
 
 REWARD = "reward"
 

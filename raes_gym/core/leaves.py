@@ -12,8 +12,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import ARRAY_SPACES, Space, as_array, in_dtype, map_leaves, unstack
-from raes_gym.core.space_json import canonical_json, reading, value_from_json, value_to_json
+from raes_gym.core.space_json import reading, value_from_json, value_to_json
 
 # Values of no fixed size stand in a row as the SHA-256 of their text, which travels beside the rows.
 Texts: TypeAlias = dict[bytes, str]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from raes_gym.core.space_json import canonical_json
+from raes_gym.core.argument_json import canonical_json
 
 
 class Model(BaseModel):

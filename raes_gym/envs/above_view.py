@@ -16,9 +16,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from raes_gym.core.batches import Space, stack, unstack
-from raes_gym.core.errors import InputError
 from raes_gym.envs.source import Env, EnvSource
-from raes_gym.episodes.recipe import step_seconds_of, wrappers_of
+from raes_gym.episodes.frame_skip import step_seconds_of
+from raes_gym.episodes.recipe import wrappers_of
 from raes_gym.scenarios.rules import Rules
 from raes_gym.stepping.reset_arguments import seeds_of, slots_to_reset
 
@@ -64,15 +64,6 @@ class AboveView:
     def space(self) -> Space:
         """Of what the policy gets."""
         return self.wrapped().observation_space
-
-    def refuse_moving_statistics(self) -> None:
-        """For an evaluation, whose episodes may not depend on each other."""
-        for wrapper in wrappers_of(self.wrapped()):
-            if isinstance(wrapper, gym.wrappers.NormalizeObservation) and wrapper.update_running_mean:
-                raise InputError(
-                    "NormalizeObservation would start from no statistics. Give it the `obs_rms` of training, "
-                    "and set its `update_running_mean` to False."
-                )
 
 
 class WrappedRows:

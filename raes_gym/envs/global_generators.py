@@ -100,3 +100,9 @@ def global_states() -> dict[str, Any]:
     if generator := _torch_generator():
         states["torch"] = generator.get_state().numpy().tobytes()
     return states
+
+
+def drawn_since(before: dict[str, Any]) -> list[str]:
+    """The global generators that were drawn from, or seeded, since `global_states` gave `before`."""
+    now = global_states()
+    return [name for name, state in before.items() if now[name] != state]

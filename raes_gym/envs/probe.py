@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete
 
 from raes_gym.core.batches import as_array
 from raes_gym.core.errors import InputError, describe
-from raes_gym.envs.global_generators import OwnGlobals, global_states
+from raes_gym.envs.global_generators import OwnGlobals, drawn_since, global_states
 from raes_gym.envs.held_generators import held_generators, state_of
 from raes_gym.envs.seeding import Seeded
 from raes_gym.envs.vector_rounds import VectorRounds
@@ -135,8 +135,7 @@ def _drawn(env: Env, starts: list[_Start]) -> list[str]:
         before = global_states()
         with contextlib.suppress(Exception):
             env.reset(seed=next(start.seed for start in starts if start.observation))
-        after = global_states()
-    return [name for name in before if before[name] != after[name]]
+        return drawn_since(before)
 
 
 def _digest(observation: Any) -> bytes:

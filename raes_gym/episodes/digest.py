@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import transposed
 from raes_gym.core.codec import REWARD
 from raes_gym.core.endings import Outcome
-from raes_gym.core.space_json import canonical_json
 
 _EPISODE_DOMAIN = b"raes-gym/episode/v1\0"
 _RUN_DOMAIN = b"raes-gym/run/v1\0"

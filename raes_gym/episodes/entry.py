@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from raes_gym.core.argument_json import argument_to_json, generator_to_text
+from raes_gym.core.argument_json import argument_to_json, canonical_json, generator_to_text
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.facts import EpisodeFacts
 from raes_gym.core.quarantine import holds_credential
-from raes_gym.core.space_json import canonical_json
 
 # An env's generator before an unseeded reset: a `bit_generator.state`, CONTINUED, or None if hidden.
 GeneratorState: TypeAlias = Mapping[str, Any] | str | None

@@ -15,12 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.action_forms import form_to_text
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import transposed
 from raes_gym.core.endings import LINEAGE_LENGTH, SUCCESS_KEYS
 from raes_gym.core.errors import InputError
 from raes_gym.core.interrupts import atomically, in_background, uninterrupted
 from raes_gym.core.leaves import Texts
-from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.backend import MISSING_RECORDS
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
 from raes_gym.episodes.entry import ORIGIN, ORIGIN_COLUMNS, Note

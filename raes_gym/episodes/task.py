@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from gymnasium import spaces
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import Space
+from raes_gym.core.checks import one_or_several
 from raes_gym.core.codec import Codec
 from raes_gym.core.errors import InputError
 from raes_gym.core.model import Model
-from raes_gym.core.space_json import canonical_json, space_from_json, space_to_json
+from raes_gym.core.space_json import space_from_json, space_to_json
 from raes_gym.episodes.backend import MISSING_RECORDS, Backend
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.scenario_fit import check_fit
@@ -83,7 +85,7 @@ class Task(Model):
         """`first_slot` is the place of the simulator's first slot in its vector env."""
         observation_space, action_space = simulator.observation_space, simulator.action_space
         step_seconds = simulator.step_seconds
-        keys = [info_keys] if isinstance(info_keys, str) else list(info_keys)
+        keys = one_or_several(info_keys)
         if not all(isinstance(key, str) for key in keys):
             raise InputError(f"info_keys must be names of info values, as in ['x_position'], not {keys!r}.")
         observed, acted = space_to_json(observation_space), space_to_json(action_space)

@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from raes_gym.core.errors import InputError, RaesGymError, describe
 from raes_gym.core.model import json_checksum
 from raes_gym.core.quarantine import quarantined, refuse_quarantined
-from raes_gym.envs.global_generators import OwnGlobals, global_states
+from raes_gym.envs.global_generators import OwnGlobals, drawn_since, global_states
 from raes_gym.envs.probe import probe, probe_vector
 from raes_gym.envs.source import Env, EnvSource
 from raes_gym.envs.vector_rounds import VectorRounds
@@ -83,8 +83,8 @@ def _spare(source: EnvSource, seed: int) -> tuple[Any, bool, bool]:
     with explained_making(), OwnGlobals(seed):
         before = global_states()
         env = source.made()
-        after = global_states()
-    return env, any(before[name] != after[name] for name in before), play_whole_games(env)
+        drew = bool(drawn_since(before))
+    return env, drew, play_whole_games(env)
 
 
 @contextlib.contextmanager
@@ -110,13 +110,19 @@ def _refuse_unfit(env: Any) -> None:
     for wrapper in (wrapper for each in (env, *slots) for wrapper in wrappers_of(each)):
         if isinstance(wrapper, RaesWrapper | RaesVectorWrapper):
             raise InputError("An evaluation records by itself. Give it the env without a RaesWrapper.")
-        normalisers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
-        if isinstance(wrapper, normalisers) and wrapper.update_running_mean:
-            raise InputError(
-                "NormalizeObservation would gather its statistics anew, and show the policy other values "
-                "than it learned on. Give a wrapper function that makes it, sets its obs_rms to that of "
-                "the training env, and sets its update_running_mean to False."
-            )
+    for each in (env, *slots):
+        refuse_moving_statistics(each)
+
+
+def refuse_moving_statistics(env: Any) -> None:
+    """An evaluation's episodes may not depend on each other."""
+    normalisers = gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation
+    if any(isinstance(each, normalisers) and each.update_running_mean for each in wrappers_of(env)):
+        raise InputError(
+            "NormalizeObservation would gather its statistics anew, and show the policy other values "
+            "than it learned on. Give a wrapper function that makes it, sets its obs_rms to that of "
+            "the training env, and sets its update_running_mean to False."
+        )
 
 
 def _given_arguments(source: EnvSource) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from raes_gym.envs.source import EnvSource
 from raes_gym.episodes.recipe import Recipe, layers_of, wrappers_of
 from raes_gym.runs.documents import Result, result_key
-from raes_gym.runs.provenance import Provenance
+from raes_gym.runs.provenance import BYSTANDERS, Provenance
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.request import Request
 from raes_gym.runs.store import Store
@@ -54,7 +54,7 @@ def changed_package(store: Store, request: Request) -> str | None:
             looked_at.add(task)
             then = run.load(result_key(shard), Result).header.provenance.versions
             now = Provenance.here(recipe=request.tasks[task].task.env).versions
-            for name in sorted((then.keys() & now.keys()) - {"python", "raes", "raes-gym"}):
+            for name in sorted((then.keys() & now.keys()) - BYSTANDERS):
                 if then[name] != now[name]:
                     return f"the env ({name} was {then[name]}, and is {now[name]})"
     return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from raes_gym.core.checks import whole_number
+from raes_gym.core.checks import is_number, one_or_several, whole_number
 from raes_gym.core.endings import SECONDS
 from raes_gym.core.errors import InputError
 from raes_gym.envs.above_view import AboveView, lift_wrappers
@@ -14,10 +14,12 @@ from raes_gym.envs.source import Env, EnvSource
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS, Task
 from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.env_description import describe_env as describe_env
+from raes_gym.evaluation.env_description import refuse_moving_statistics
 from raes_gym.evaluation.going_on import as_first_probed
 from raes_gym.evaluation.going_on import standing_request as standing_request
 from raes_gym.evaluation.pinning import changed_package
-from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy
+from raes_gym.evaluation.policies.loading import load_policy, policy_for
 from raes_gym.evaluation.shards import propose
 from raes_gym.evaluation.suites import SuiteTask, suite_of
 from raes_gym.evaluation.worker import Job
@@ -63,8 +65,7 @@ class EvaluationOptions:
 
     def __post_init__(self) -> None:
         # Each task of a suite reads these again, so an iterator would not do.
-        info_keys = (self.info_keys,) if isinstance(self.info_keys, str) else tuple(self.info_keys)
-        object.__setattr__(self, "info_keys", info_keys)
+        object.__setattr__(self, "info_keys", tuple(one_or_several(self.info_keys)))
         object.__setattr__(self, "wrappers", tuple(self.wrappers))
         for name in ("deadline", "episode_deadline"):
             object.__setattr__(self, name, _seconds(name, getattr(self, name)))
@@ -75,7 +76,7 @@ class EvaluationOptions:
 def _seconds(name: str, given: Any) -> float | None:
     if given is None:
         return None
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
+    if not (is_number(given) and 0 < given < math.inf):
         raise InputError(f"The {name} must be a positive number of seconds, not {given!r:.80}.")
     return float(given)
 
@@ -94,7 +95,7 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
         env_kwargs = {**(each.env_kwargs or {}), **(options.env_kwargs or {})}
         source, above = lift_wrappers(EnvSource.of(each.env, env_kwargs, options.wrappers))
         if above:
-            above.refuse_moving_statistics()
+            refuse_moving_statistics(above.wrapped())
         sources.append(source)
         aboves.append(above)
     tasks, unpinned = zip(

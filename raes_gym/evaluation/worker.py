@@ -11,7 +11,7 @@ from raes_gym.envs.vector_rounds import VectorRounds
 from raes_gym.episodes.recipe import Seeding
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.play import play
-from raes_gym.evaluation.policies.loading import LoadedPolicy
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy
 from raes_gym.evaluation.policies.preparation import prepared, refuse_memory
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing

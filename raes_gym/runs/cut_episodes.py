@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.endings import LINEAGE_LENGTH, Outcome
 from raes_gym.core.errors import DamagedRun
-from raes_gym.core.space_json import canonical_json, reading
+from raes_gym.core.space_json import reading
 from raes_gym.episodes.digest import Block, TrackHasher, episode_digests
 from raes_gym.episodes.entry import ORIGIN, ORIGIN_COLUMNS, Entry
 from raes_gym.episodes.task import ACTIONS, OBSERVATIONS

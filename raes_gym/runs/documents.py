@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.errors import DamagedRun, InputError
 from raes_gym.core.model import Model, json_checksum
-from raes_gym.core.space_json import canonical_json, reading
+from raes_gym.core.space_json import reading
 from raes_gym.episodes.task import Task
 from raes_gym.runs.provenance import Provenance
 from raes_gym.runs.request import Keep, Request

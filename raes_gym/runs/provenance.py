@@ -18,7 +18,7 @@ from raes_gym.episodes.recipe import Recipe
 
 # Physics repeats bit for bit only where these and the env's own packages agree.
 _PACKAGES = ("gymnasium", "mujoco", "numpy")
-_BYSTANDERS = {"python", "raes", "raes-gym"}
+BYSTANDERS = {"python", "raes", "raes-gym"}  # no simulation depends on their versions
 
 
 class Provenance(Model):
@@ -50,11 +50,11 @@ class Provenance(Model):
     @property
     def env_packages(self) -> set[str]:
         """Those of the env that this library does not stand on itself."""
-        return self.versions.keys() - {*_PACKAGES, *_BYSTANDERS}
+        return self.versions.keys() - {*_PACKAGES, *BYSTANDERS}
 
     def differences(self, other: "Provenance") -> list[str]:
         """What differs that can change the bits of a simulation, as "name: ours, theirs"."""
-        packages = sorted((self.versions.keys() & other.versions.keys()) - _BYSTANDERS)
+        packages = sorted((self.versions.keys() & other.versions.keys()) - BYSTANDERS)
         ours, theirs = (
             {**each.platform, **{name: each.versions[name] for name in packages}} for each in (self, other)
         )

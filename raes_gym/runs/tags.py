@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.errors import InputError
 from raes_gym.core.quarantine import holds_credential
-from raes_gym.core.space_json import canonical_json
 
 MAX_TAG_BYTES = 2**16
 MAX_TAG_DEPTH = 8

@@ -10,8 +10,9 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.batches import ARRAY_SPACES, KeyPath, Space, children, dig, is_nested
-from raes_gym.core.space_json import canonical_json, value_from_json, value_to_json
+from raes_gym.core.space_json import value_from_json, value_to_json
 from raes_gym.scenarios.key_paths import BINDINGS, locate, mistake, span_of
 
 if TYPE_CHECKING:

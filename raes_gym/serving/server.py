@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import numbers
 import secrets
 import socket
 import threading
@@ -12,16 +11,12 @@ from dataclasses import replace
 import uvicorn
 from starlette.types import ASGIApp
 
-from raes_gym.core.checks import whole_number
+from raes_gym.core.checks import is_number, whole_number
 from raes_gym.core.errors import InputError
 from raes_gym.envs.source import EnvName, EnvSource
-from raes_gym.evaluation.planning import (
-    EvaluationOptions,
-    describe_env,
-    plan_request,
-    plan_task,
-    standing_request,
-)
+from raes_gym.evaluation.env_description import describe_env
+from raes_gym.evaluation.going_on import standing_request
+from raes_gym.evaluation.planning import EvaluationOptions, plan_request, plan_task
 from raes_gym.evaluation.policies.loading import check_policy_id
 from raes_gym.evaluation.shards import accept, open_attempts
 from raes_gym.runs import documents
@@ -44,7 +39,7 @@ def _open_session(
     if max_absence is None:
         deadline = options.deadline or options.episode_deadline or math.inf
         max_absence = max(_ABSENT_DEADLINES * deadline, _LEAST_ABSENCE_SECONDS)
-    elif isinstance(max_absence, bool) or not (isinstance(max_absence, numbers.Real) and max_absence > 0):
+    elif not (is_number(max_absence) and max_absence > 0):
         raise InputError(f"max_absence must be a positive number of seconds, not {max_absence!r}.")
     if options.seed is None:
         options = replace(options, seed=_secret_seed(store))

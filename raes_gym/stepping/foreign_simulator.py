@@ -25,7 +25,8 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.infos import Infos, info_of_row
 from raes_gym.core.opengl import keep_renderers_apart
 from raes_gym.episodes.entry import CONTINUED, GeneratorState
-from raes_gym.episodes.recipe import Recipe, layers_of, step_seconds_of
+from raes_gym.episodes.frame_skip import step_seconds_of
+from raes_gym.episodes.recipe import Recipe, layers_of
 from raes_gym.stepping.simulator import ResetResult, StepResult
 
 

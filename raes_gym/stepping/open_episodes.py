@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from raes_gym.core.action_forms import Form, form_to_text
-from raes_gym.core.argument_json import info_to_json
+from raes_gym.core.argument_json import canonical_json, info_to_json
 from raes_gym.core.batches import Indices
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.interrupts import atomically
 from raes_gym.core.leaves import Texts, text_key
-from raes_gym.core.space_json import canonical_json
 from raes_gym.episodes.entry import ACTION_FORM, GeneratorState, Note, origin_columns
 from raes_gym.episodes.log import Log, LoggedEnding, LoggedRows, Origin
 from raes_gym.episodes.task import Task

@@ -27,7 +27,8 @@ from raes_gym.core.errors import InputError
 from raes_gym.core.opengl import keep_renderers_apart
 from raes_gym.core.space_json import MALFORMED
 from raes_gym.episodes.entry import GeneratorState
-from raes_gym.episodes.recipe import Recipe, step_seconds_of, wrappers_of
+from raes_gym.episodes.frame_skip import step_seconds_of
+from raes_gym.episodes.recipe import Recipe, wrappers_of
 from raes_gym.stepping.simulator import ResetResult, StepResult, misfit
 
 Env: TypeAlias = gym.Env[Any, Any]

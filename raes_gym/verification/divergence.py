@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-import numbers
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import unknown_value
+from raes_gym.core.checks import is_number
 from raes_gym.core.codec import REWARD, Rows
 from raes_gym.core.endings import Ending, Outcome
 from raes_gym.core.errors import InputError
@@ -31,7 +31,7 @@ _HELD_BYTES = 2**20
 
 
 def checked_tolerance(given: Any) -> float:
-    if isinstance(given, bool) or not isinstance(given, numbers.Real) or not 0 <= float(given) < math.inf:
+    if not (is_number(given) and 0 <= given < math.inf):
         raise InputError(f"tolerance must be a number from 0, such as 1e-9, not {given!r:.80}.")
     return float(given)
 

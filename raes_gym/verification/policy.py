@@ -21,7 +21,8 @@ from raes_gym.evaluation.each_row import for_slots
 from raes_gym.evaluation.input_notes import ABOVE_VIEW, wrappers_of_text
 from raes_gym.evaluation.play import play
 from raes_gym.evaluation.policies.apart import warm_up_seconds
-from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy
+from raes_gym.evaluation.policies.loading import load_policy, policy_for
 from raes_gym.evaluation.policies.preparation import prepared
 from raes_gym.runs.part import Part
 from raes_gym.runs.reader import StoredRun

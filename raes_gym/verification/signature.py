@@ -13,8 +13,9 @@ from securesystemslib.dsse import Envelope
 from securesystemslib.exceptions import Error as EnvelopeError
 from securesystemslib.signer import Key  # type: ignore[attr-defined]
 
+from raes_gym.core.argument_json import canonical_json
 from raes_gym.core.errors import DamagedRun, IncompleteRun
-from raes_gym.core.space_json import MALFORMED, canonical_json
+from raes_gym.core.space_json import MALFORMED
 from raes_gym.runs import documents
 from raes_gym.runs.documents import SIGNATURE_PATTERN, START_PATTERN
 from raes_gym.runs.reader import StoredRun

@@ -18,7 +18,8 @@ from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.recipe import Recipe
 from raes_gym.episodes.task import Task
 from raes_gym.evaluation.play import play
-from raes_gym.evaluation.policies.loading import LoadedPolicy, load_policy, policy_for
+from raes_gym.evaluation.policies.loaded_policy import LoadedPolicy
+from raes_gym.evaluation.policies.loading import load_policy, policy_for
 from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.hosting.archetype.contract import ContractError, digest
 from raes_gym.hosting.archetype.episodes import Cameras, check_spaces, rollout_of

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from raes_gym.core.batches import ARRAY_SPACES, KeyPath, Space, dig, leaves
+from raes_gym.core.checks import one_or_several
 from raes_gym.core.errors import InputError
 from raes_gym.core.wording import listed
 from raes_gym.results.exports.lerobot_dataset import Column
@@ -43,7 +44,7 @@ class ObservationFeatures:
         self.instruction = ("instruction",) if ("instruction",) in texts else next(iter(texts), None)
         rest = {path: leaf for path, leaf in parts.items() if path not in (*pictures, self.instruction)}
         if state is not None:
-            rest = _chosen(rest, [state] if isinstance(state, str) else state)
+            rest = _chosen(rest, one_or_several(state))
         self.state = Vector(rest, "state") if rest else None
 
 

@@ -12,7 +12,8 @@ from raes_gym.episodes.entry import CONTINUED
 from raes_gym.results.report.charts import data_uri
 from raes_gym.results.scores import usable, whole_episodes
 from raes_gym.results.table import TaskTable
-from raes_gym.results.video import VideoRequest, draw_videos
+from raes_gym.results.video import draw_videos
+from raes_gym.results.video_process import VideoRequest
 from raes_gym.runs.reader import StoredRun
 
 VIDEO_BYTES = 4_000_000  # for all videos of a page; Base64 adds a third

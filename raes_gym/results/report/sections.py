@@ -13,7 +13,8 @@ from raes_gym.results.summary import COLUMNS, Summary, TaskSummary, summarise
 from raes_gym.results.table import USED, TaskTable, task_tables
 from raes_gym.results.timeline import EpisodeDescription, describe_episode
 from raes_gym.runs.reader import StoredRun
-from raes_gym.verification.claims import Status, Verification
+from raes_gym.verification.claim import Status
+from raes_gym.verification.claims import Verification
 
 
 @dataclass(frozen=True)

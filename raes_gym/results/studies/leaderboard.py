@@ -14,7 +14,8 @@ from raes_gym.results.scores import Scale
 from raes_gym.results.studies.members import Grid, Member, members_of
 from raes_gym.runs.reader import StoredRun
 from raes_gym.runs.store import Location, Store
-from raes_gym.verification.claims import Status, Verification, verify
+from raes_gym.verification.claim import Status
+from raes_gym.verification.claims import Verification, verify
 
 _WORST_FIRST = [Status.FAILED, Status.NOT_CHECKED, Status.PASSED]
 _RUNS_WHILE_RAES_LOADS = 4
