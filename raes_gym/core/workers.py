@@ -27,7 +27,8 @@ from raes_gym.core.termination import close_all
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _GRACE_SECONDS = 10
-_CROWDED_YIELD_SECONDS, _CROWDED_SECONDS = 0.001, 0.1  # after so slow a yield, no spinning for so long
+# A yield this slow means that other work wants the core. Spinning then pauses for a multiple of what it lost.
+_SLOW_YIELD_SECONDS, _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 50e-6, 20, 0.1
 # A terminal or a scheduler sends these to every process of a job. What follows is for the caller to say.
 _CALLERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _DISMISSAL = signal.SIGUSR1
@@ -177,8 +178,8 @@ class _Line:
         while self._crowded_until < now < until and not self._incoming.poll(0):
             os.sched_yield()
             before, now = now, time.perf_counter()
-            if now - before > _CROWDED_YIELD_SECONDS:
-                self._crowded_until = now + _CROWDED_SECONDS
+            if now - before > _SLOW_YIELD_SECONDS:
+                self._crowded_until = now + min(_PAUSE_FACTOR * (now - before), _LONGEST_PAUSE_SECONDS)
 
 
 def usable_cores() -> int:
