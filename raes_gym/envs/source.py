@@ -1,6 +1,7 @@
 """What a user names as an env (an id, a scenario file or a factory), made ready to build."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenari
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.simulator import Simulator
 
-__all__ = ["MAX_SLOTS", "Env", "EnvName", "EnvSource"]
+__all__ = ["MAX_SLOTS", "Env", "EnvName", "EnvSource", "separate_envs"]
 
 EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
 
@@ -33,6 +34,7 @@ class EnvSource:
     wrappers: Sequence[Callable[[Env], Env]]
     scenario_text: str | None
     scenario_name: str  # for messages
+    copies_arguments: bool = False
 
     @classmethod
     def of(
@@ -59,6 +61,10 @@ class EnvSource:
             )
         return cls(name, kwargs, tuple(wrappers), text, given)
 
+    def for_trials(self) -> "EnvSource":
+        """Each env gets the arguments that the request states, even if it pops from a list or a dict."""
+        return dataclasses.replace(self, copies_arguments=True)
+
     @property
     def scenario(self) -> Scenario | None:
         return None if self.scenario_text is None else parse_scenario(self.scenario_text, self.scenario_name)
@@ -76,12 +82,18 @@ class EnvSource:
 
     def made(self) -> Any:
         """As `env`, but a function may make a vector env."""
-        if isinstance(self.origin, EnvSpec):
-            with _explained(self.origin.id), warning_once(self.origin.entry_point):
-                env = gym.make(self.origin, **self.kwargs)
+        origin, kwargs = self.origin, self.kwargs
+        if self.copies_arguments:
+            origin, kwargs = _containers_copied((origin, kwargs))
+        if isinstance(origin, EnvSpec):
+            stated = _containers_copied(kwargs)
+            with _explained(origin.id), warning_once(origin.entry_point):
+                env = gym.make(origin, **kwargs)
+            if spec := env.unwrapped.spec:  # the run reads it, and it holds only what the env left of them
+                spec.kwargs.update({key: stated[key] for key in stated.keys() & spec.kwargs.keys()})
         else:
             with warning_once(None):
-                env = self.origin(**self.kwargs)
+                env = origin(**kwargs)
         if not isinstance(env, gym.Env | gym.vector.VectorEnv):
             raise InputError(f"{self.origin} returned a {type(env).__name__}. It must return a gym.Env.")
         for wrapper in self.wrappers:
@@ -91,7 +103,7 @@ class EnvSource:
     def simulator(self, num_envs: int, threads: int | None = None) -> Simulator:
         """The batched engine where it gives Gymnasium's numbers for this env, and else the plain one."""
         num_envs = whole_number("num_envs", num_envs, 1, MAX_SLOTS)
-        return self.batched(num_envs, threads) or PlainSimulator([self.env() for _ in range(num_envs)])
+        return self.batched(num_envs, threads) or separate_envs(self.env, num_envs)
 
     def batched(self, num_envs: int, threads: int | None = None) -> Simulator | None:
         threads = None if threads is None else whole_number("threads", threads, 1, MAX_SLOTS)
@@ -105,6 +117,34 @@ class EnvSource:
             with _explained(spec.id), warning_once(spec.entry_point):
                 return batched_simulator(spec, num_envs, threads)
         return None
+
+
+def separate_envs(make: Callable[[], Env], count: int) -> PlainSimulator:
+    envs = [make() for _ in range(count)]
+    if len({id(env.unwrapped) for env in envs}) < count:
+        raise InputError(
+            "The function returned the same env twice, so episodes that run side by side would move each "
+            "other. Make a new one at each call, as `lambda: gym.make(...)` does."
+        )
+    return PlainSimulator(envs)
+
+
+def _containers_copied(value: Any) -> Any:
+    """Other objects stay as they are, as they may be shared on purpose or be impossible to copy."""
+
+    def copied(part: Any) -> Any:
+        if type(part) is dict:
+            return {key: copied(item) for key, item in part.items()}
+        if type(part) in (list, tuple):
+            return type(part)(map(copied, part))
+        if type(part) is functools.partial:
+            return functools.partial(part.func, *copied(part.args), **copied(part.keywords))
+        return part
+
+    try:
+        return copied(value)
+    except RecursionError:  # it holds itself, and no run can hold it
+        return value
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def plan_job(store: Store, env: Any, policy: Any, options: EvaluationOptions) ->
     sources, aboves = [], []
     for each in suite:
         env_kwargs = {**(each.env_kwargs or {}), **(options.env_kwargs or {})}
-        source, above = lift_wrappers(EnvSource.of(each.env, env_kwargs, options.wrappers))
+        source, above = lift_wrappers(EnvSource.of(each.env, env_kwargs, options.wrappers).for_trials())
         if above:
             refuse_moving_statistics(above.wrapped())
         sources.append(source)

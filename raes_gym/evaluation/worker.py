@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from raes_gym.envs.seeding import made_for_trials, trial_env
-from raes_gym.envs.source import EnvSource
+from raes_gym.envs.source import EnvSource, separate_envs
 from raes_gym.envs.vector_rounds import VectorRounds
 from raes_gym.episodes.recipe import Seeding
 from raes_gym.episodes.task import Task
@@ -17,7 +17,6 @@ from raes_gym.evaluation.policies.process_state import borrowed_globals
 from raes_gym.evaluation.shards import AcceptedRun, Attempt, claim, is_open, publishing
 from raes_gym.runs.provenance import Provenance
 from raes_gym.stepping.machine import EpisodeSlots
-from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.stepping.simulator import Simulator
 from raes_gym.stepping.single_slot import SingleSlot
 
@@ -78,4 +77,4 @@ def _simulator(source: EnvSource, task: Task, slots: int, batched: bool, threads
         return engine
     if seeding.by == "order":  # each further instance would play the same episodes
         slots = 1
-    return PlainSimulator([trial_env(source.env, recipe) for _ in range(slots)])
+    return separate_envs(lambda: trial_env(source.env, recipe), slots)

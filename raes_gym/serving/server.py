@@ -43,7 +43,7 @@ def _open_session(
         raise InputError(f"max_absence must be a positive number of seconds, not {max_absence!r}.")
     if options.seed is None:
         options = replace(options, seed=_secret_seed(store))
-    source = EnvSource.of(env, options.env_kwargs, options.wrappers)
+    source = EnvSource.of(env, options.env_kwargs, options.wrappers).for_trials()
     task, unpinned = describe_env(source, options.info_keys, options.seed)
     if options.policy_id is None:
         policy, unpinned = "remote", "the remote participant"

@@ -223,3 +223,32 @@ def test_a_file_that_the_registration_names_is_not_pinned(monkeypatch):
     evaluate(spec.id, "random", 1, out="run", max_steps=2)
     with pytest.raises(InputError, match=r"the file \./mine\.xml may have changed"):
         evaluate(spec.id, "random", 1, out="run", max_steps=2)
+
+
+def test_one_env_cannot_fill_several_slots():
+    class Left:
+        batched, width = True, 2
+
+        def __call__(self, observations):
+            return [0, 0]
+
+    env = gym.make("CartPole-v1")
+    with pytest.raises(InputError, match="same env twice"):
+        evaluate(lambda: env, Left(), 2)
+    with pytest.raises(InputError, match="same env twice"):
+        raes_gym.make_vec(lambda: env, 2)
+
+
+def test_an_env_that_pops_its_settings_gets_them_in_every_trial(monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Pops-v0", lambda config: Pay(config.pop("pay", 0)))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    config = {"pay": 7}
+    run = evaluate(spec.id, "random", 3, env_kwargs={"config": config})
+    assert [each.total_reward for each in run.episodes] == [7, 7, 7]
+    assert config == {"pay": 7}
+    assert run.verify(replay=True).ok
+    assert evaluate(functools.partial(spec.entry_point, config), "random", 1).episodes[0].total_reward == 7
+    with raes_gym.make(spec.id, record="run", config=config) as env:
+        env.reset(seed=0)
+        env.step(0)
+    assert raes_gym.open_run("run").verify(replay=True).ok
