@@ -23,9 +23,9 @@ def dealt(
     sent = {place for share in shares for place in share}
     results: dict[int, Result] = {}
     with contextlib.ExitStack() as stack:
-        workers = [stack.enter_context(contextlib.closing(Worker(_Hand))) for _ in shares]
+        workers = [stack.enter_context(contextlib.closing(Worker(_Mapper))) for _ in shares]
         for worker, share in zip(workers, shares, strict=True):
-            worker.send("play", function, [items[place] for place in share])
+            worker.send("map", function, [items[place] for place in share])
         for place, item in enumerate(items):
             if place not in sent:
                 results[place] = function(item)
@@ -37,6 +37,6 @@ def dealt(
     return [results[place] for place in range(len(items))]
 
 
-class _Hand:
-    def play(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+class _Mapper:
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         return [function(item) for item in items]

@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,11 @@ import numpy as np
 from raes_gym.core.batches import dig
 from raes_gym.core.errors import NotStored
 from raes_gym.core.facts import Turn
-from raes_gym.core.space_json import reading
 from raes_gym.core.wording import counted, one_line
-from raes_gym.episodes.entry import TRANSCRIPT, USAGE
+from raes_gym.episodes.entry import TRANSCRIPT
 from raes_gym.episodes.episode import Episode
 from raes_gym.episodes.task import OBSERVATIONS
+from raes_gym.episodes.usage import TOKENS, token_usage
 from raes_gym.results.phrases import aligned, brief, number, seconds
 from raes_gym.scenarios.key_paths import CONTRACT_PREFIX, locate, span_of
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from raes_gym.scenarios.extensions import Channel
 
 _MOST_VALUES = 6
-_TOKENS = ("input_tokens", "output_tokens")
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def records_of(episode: Episode) -> dict[str, Any]:
         "decision_seconds": episode.entry.decision_seconds,
         "longest_decision_seconds": episode.entry.longest_decision_seconds,
         "transcript": [{"step": note.step + 1, "note": note.text} for note in episode.notes(TRANSCRIPT)],
-        "self_reported_usage": [{"step": step + 1, **usage} for step, usage in _usage(episode).items()],
+        "self_reported_usage": [{"step": step + 1, **usage} for step, usage in token_usage(episode).items()],
         "lifecycle": _lifecycle(episode),
         "decision_surface": surface,
         "context_view": view,
@@ -126,28 +125,21 @@ def _facts(episode: Episode) -> Iterator[tuple[str, str]]:
     total, longest = episode.entry.decision_seconds, episode.entry.longest_decision_seconds
     if total is not None and longest is not None:
         yield "decisions", f"{seconds(total)} in all, longest {seconds(longest)}"
-    if usage := _usage(episode):
+    if usage := token_usage(episode):
         yield "tokens", _tokens(list(usage.values()))
     if episode.entry.last_observation_unknown:
         yield "last observation", "unknown: the env reset in the same step, and gave no final_obs"
     yield "digest", episode.digest
 
 
-def _usage(episode: Episode) -> dict[int, dict[str, int]]:
-    """By the number of steps before the action."""
-    with reading(f"The token usage of episode {episode.episode_id}"):
-        stated = {note.step: dict(json.loads(note.text)) for note in episode.notes(USAGE)}
-        return {step: {name: int(each.get(name) or 0) for name in _TOKENS} for step, each in stated.items()}
-
-
-def _tokens(usages: list[dict[str, int]]) -> str:
-    read, written = (sum(each[name] for each in usages) for name in _TOKENS)
+def _tokens(usages: Sequence[Mapping[str, int]]) -> str:
+    read, written = (sum(each[name] for each in usages) for name in TOKENS)
     return f"{read:,} in, {written:,} out, self-reported"
 
 
 def _transcript(episode: Episode) -> list[tuple[str, str]]:
     said = [(note.step, note.text) for note in episode.notes(TRANSCRIPT)]
-    said += [(step, f"(tokens: {_tokens([usage])})") for step, usage in _usage(episode).items()]
+    said += [(step, f"(tokens: {_tokens([usage])})") for step, usage in token_usage(episode).items()]
     return [(f"step {step + 1:,}", text) for step, text in sorted(said, key=lambda each: each[0])]
 
 

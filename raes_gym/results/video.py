@@ -18,8 +18,6 @@ from raes_gym.runs.store import Location
 from raes_gym.verification.divergence import DRAWING_TOLERANCE, checked_tolerance
 from raes_gym.verification.integrity import checked_episode
 
-__all__ = ["VideoRequest", "VideoResult", "draw_videos", "write_video"]
-
 
 def write_video(
     run: StoredRun,

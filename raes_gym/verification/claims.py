@@ -18,8 +18,6 @@ from raes_gym.verification.divergence import checked_tolerance
 from raes_gym.verification.integrity import integrity_problems, recoveries, stray_files
 from raes_gym.verification.replay_claim import ReplayCheck
 
-__all__ = ["Claim", "Status", "Verification", "verify"]
-
 # What this process lacks, such as memory or descriptors, says nothing about the run.
 _OUR_LACK = (StorageError, MemoryError, OSError)
 

@@ -22,7 +22,8 @@ from raes_gym.core.workers import Worker
 from raes_gym.evaluation.policies.apart_process import ACT, EXITED, NEW_SHARD, RESET, PolicyHost
 from raes_gym.evaluation.policies.loaded_policy import Deadlines, LoadedPolicy, PolicyFailed, PolicyLost
 from raes_gym.evaluation.policies.memory import Call
-from raes_gym.evaluation.policies.policy_pipe import PolicyPipe, packed, read_reply
+from raes_gym.evaluation.policies.policy_messages import packed, read_reply
+from raes_gym.evaluation.policies.policy_pipe import PolicyPipe
 
 LOAD_SECONDS = 600
 WARM_UP_SECONDS, WARM_UP_DEADLINES = 10, 20

@@ -13,7 +13,8 @@ import numpy as np
 
 from raes_gym.evaluation.policies.loaded_policy import POLICY_FAILURES, LoadedPolicy, failure_text
 from raes_gym.evaluation.policies.memory import Call, Memory
-from raes_gym.evaluation.policies.policy_pipe import PolicyPipe, unpacked, write_reply
+from raes_gym.evaluation.policies.policy_messages import unpacked, write_reply
+from raes_gym.evaluation.policies.policy_pipe import PolicyPipe
 
 ACT, RESET, NEW_SHARD = range(3)
 EXITED = "exited:"  # begins a failure after which the process is to be replaced

@@ -21,8 +21,6 @@ from raes_gym.evaluation.policies.random_policy import RandomPolicy
 from raes_gym.evaluation.policies.sb3_policy import SB3Policy
 from raes_gym.evaluation.policies.torch_module import is_pinned, is_torch_module, torch_digest
 
-__all__ = ["LoadedPolicy", "check_policy_id", "load_policy", "policy_for", "shown_space"]
-
 DEFAULT_WIDTH = 64
 _FORMS = (
     "a function of the observation, 'random', 'expert', 'module:name', 'file.py:name', "

@@ -16,7 +16,8 @@ from stable_baselines3.common.distributions import (
 from raes_gym.core.batches import Space
 from raes_gym.core.errors import InputError
 from raes_gym.evaluation.policies.process_state import one_torch_thread
-from raes_gym.evaluation.policies.sb3_model import FrozenModel, Normaliser
+from raes_gym.evaluation.policies.sb3_model import FrozenModel
+from raes_gym.evaluation.policies.sb3_normaliser import Normaliser
 from raes_gym.evaluation.policies.sb3_stacking import FrameStack, Shape, Stacking
 
 Generator = np.random.Generator

@@ -2,9 +2,7 @@
 
 import functools
 import hashlib
-import json
-import operator
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -15,10 +13,9 @@ import pyarrow.compute as pc
 from raes_gym.contracts.experiment import Experiment, File, Measure, experiment_files, json_bytes
 from raes_gym.core.argument_json import info_to_json
 from raes_gym.core.errors import writing
-from raes_gym.core.space_json import reading
 from raes_gym.envs.source import Env, EnvName
-from raes_gym.episodes.entry import USAGE
 from raes_gym.episodes.episode import Episode
+from raes_gym.episodes.usage import token_usage
 from raes_gym.results.intervals import CONFIDENCE, Estimate
 from raes_gym.results.summary import TaskSummary, summarise
 from raes_gym.results.table import TaskTable, task_tables
@@ -66,7 +63,7 @@ def _export_task(
     columns = table.rows.select(["episode_id", *_OUTCOME_COLUMNS]).to_pylist()
     rows, histories = {row["episode_id"]: row for row in columns}, {}
     for episode in (each for part in table.parts for each in restore_all(part, env)):
-        row, tokens = rows[episode.episode_id], _tokens(episode)
+        row, tokens = rows[episode.episode_id], token_usage(episode)
         # Named by its place in the run, never by its id: a run from elsewhere could put a path there.
         name = f"episode-{row['episode']}"
         files = {
@@ -149,18 +146,6 @@ def _json_list(items: Iterable[Any]) -> Iterator[bytes]:
     for place, item in enumerate(items):
         yield (b", " if place else b"") + json_bytes(item)[:-1]
     yield b"]\n"
-
-
-def _tokens(episode: Episode) -> dict[int, Counter[str]]:
-    """What a served participant said that it used, by the steps done before each decision."""
-    tokens = defaultdict[int, Counter[str]](Counter)
-    with reading(f"The token usage of episode {episode.episode_id}"):
-        for note in episode.notes(USAGE):
-            counts = json.loads(note.text).items()
-            tokens[note.step].update(
-                {name: operator.index(count) for name, count in counts if count is not None}
-            )
-    return dict(tokens)
 
 
 def _deviations(run: StoredRun) -> list[str]:
