@@ -24,7 +24,7 @@ def checked_tags(tags: object) -> dict[str, Any] | None:
 
 def _without_credentials(tags: dict[str, Any]) -> dict[str, Any]:
     """Tags are often a script's whole configuration."""
-    kept = {}
+    kept: dict[str, Any] = {}
     for key, value in tags.items():
         if isinstance(value, dict) and not holds_credential({key: None}):
             kept[key] = _without_credentials(value)
