@@ -14,9 +14,10 @@ from raes_gym.core.errors import NotReplayable, RaesGymError, describe
 from raes_gym.core.wording import listed
 from raes_gym.envs.mujoco.compiler_warnings import warning_once
 from raes_gym.envs.seeding import trial_env, with_seeding
-from raes_gym.envs.source import Env, EnvName, EnvSource
+from raes_gym.envs.source import IMPORT_IT, Env, EnvName, EnvSource
 from raes_gym.episodes.recipe import Layer, Recipe, layers_of
 from raes_gym.episodes.task import Task
+from raes_gym.runs.part import Part
 from raes_gym.stepping.plain_simulator import PlainSimulator
 from raes_gym.stepping.simulator import Simulator
 from raes_gym.wrappers.env_wrapper import RaesWrapper
@@ -35,19 +36,36 @@ class Rebuilder:
     """Makes a slot's env again: from the run alone, or with what the caller gave as `env=`.
 
     An id only registers the env, and the run gives its arguments and wrappers. A function or an env is taken
-    as it comes. `doubt` says why an env that was made may be another than the recorded one.
+    as it comes. `doubt` says why an env that was made may be another than the recorded one. With `only`, what
+    was given counts only if it is the env of that name, as the caller gives one env for a whole suite.
     """
 
     def __init__(
-        self, given: Env | EnvName | None, overrides: Mapping[str, Any] | None = None, engine: str = BATCHED
+        self,
+        given: Env | EnvName | None,
+        overrides: Mapping[str, Any] | None = None,
+        engine: str = BATCHED,
+        only: str | None = None,
     ) -> None:
+        self._only = only
+        if isinstance(given, gym.Env) and self._is_another(given):
+            given = None
         self.doubt: str | None = None
         self.left_out: set[str] = set()  # wrappers of another's vector env, which no single env can have
         self._is_foreign = engine not in (BATCHED, PlainSimulator.engine)
         self._overrides = dict(overrides or {})
         self._borrowed: Env | None = given if isinstance(given, gym.Env) else None
         self._source = None if given is None or isinstance(given, gym.Env) else EnvSource.of(given)
+        if only and self._source and isinstance(spec := self._source.origin, EnvSpec) and spec.id != only:
+            self._source = None
         self.is_borrowed = self._borrowed is not None
+
+    @classmethod
+    def of(cls, part: Part, given: Env | EnvName | None, **overrides: Any) -> "Rebuilder":
+        header = part.header
+        return cls(
+            given, overrides, header.provenance.engine, header.task.env.name if part.in_suite else None
+        )
 
     def env(self, task: Task, slot: int) -> Env:
         recipe = task.recipe_of(slot)
@@ -75,6 +93,9 @@ class Rebuilder:
         spec = _checked_spec(recipe)
         return EnvSource.of(spec, {**argument_from_json(recipe.kwargs), **limit}).simulator(slots, threads)
 
+    def _is_another(self, env: Env) -> bool:
+        return self._only is not None and Recipe.of(env).name != self._only
+
     def _goes_by(self, recipe: Recipe) -> bool:
         if self._source is None:
             return not self.is_borrowed
@@ -100,11 +121,16 @@ class Rebuilder:
         if not isinstance(source.origin, EnvSpec):
             arguments |= _factory_arguments(source.origin, recipe)
         try:
-            return dataclasses.replace(source, kwargs=arguments).env()
+            env = dataclasses.replace(source, kwargs=arguments).env()
         except RaesGymError:
             raise
         except Exception as error:
             raise NotReplayable(f"Making the env raised {describe(error)}.") from error
+        if not self._is_another(env):
+            return env
+        env.close()
+        self._source = None
+        return self._make(recipe)
 
 
 def _beneath_the_recorder(env: Env) -> Env:
@@ -129,6 +155,8 @@ def _factory_arguments(factory: Callable[..., Env], recipe: Recipe) -> dict[str,
 
 def _checked_spec(recipe: Recipe) -> EnvSpec:
     spec = gym.registry.get(recipe.name) if recipe.registered else None
+    if spec is None and recipe.registered:
+        raise NotReplayable(f"{recipe.name} is not in Gymnasium's registry here. {IMPORT_IT}")
     if spec is None:
         raise NotReplayable(
             f"{recipe.name} is not an env that Gymnasium's registry can rebuild here. {_REMEDY}"

@@ -18,11 +18,12 @@ from raes_gym.scenarios.scenario import Scenario, is_scenario_path, load_scenari
 from raes_gym.stepping.plain_simulator import Env, PlainSimulator
 from raes_gym.stepping.simulator import Simulator
 
-__all__ = ["MAX_SLOTS", "Env", "EnvName", "EnvSource", "separate_envs"]
+__all__ = ["IMPORT_IT", "MAX_SLOTS", "Env", "EnvName", "EnvSource", "separate_envs"]
 
 EnvName: TypeAlias = str | os.PathLike[str] | EnvSpec | Callable[..., Any]
 
 MAX_SLOTS = 2**16
+IMPORT_IT = "If a package registers it, import that first, or give --import MODULE."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,5 +154,7 @@ def _explained(env_id: str) -> Iterator[None]:
         yield
     except RaesGymError:
         raise
+    except (gym.error.NameNotFound, gym.error.NamespaceNotFound) as error:
+        raise InputError(f"Cannot make {env_id}: {error} {IMPORT_IT}") from error
     except (gym.error.Error, ImportError, OSError, TypeError, ValueError, KeyError, AssertionError) as error:
         raise InputError(f"Cannot make {env_id}: {error}") from error

@@ -40,6 +40,7 @@ class Part:
     files: dict[str, str]  # the key of the episode table, of each stored track, and of any notes
     seal: Seal | None  # None if its writer was never closed
     shard: Shard | None = None
+    in_suite: bool = False  # its evaluation also played other envs
     _tracks: dict[str, Track] = field(default_factory=dict)
 
     @property

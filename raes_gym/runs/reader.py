@@ -140,6 +140,10 @@ class StoredRun:
     def _file_checksum(self) -> str:
         return self.file.checksum
 
+    @cached_property
+    def _is_suite(self) -> bool:
+        return bool(self.request and len({each.task.env.name for each in self.request.tasks}) > 1)
+
     def _writer(self, number: int) -> Part:
         header_key, seal_key = (documents.writer_key(number, name) for name in (HEADER, SEAL))
         header = self.load(header_key, Header)
@@ -157,7 +161,7 @@ class StoredRun:
         header = result.header.model_copy(update={"task": task})  # shared, with all that it has compiled
         self._check(header, result.seal, key)
         files = {table: documents.data_key(file.sha256) for table, file in result.seal.files.items()}
-        return Part(self.store, key.rpartition("/")[0], header, files, result.seal, shard)
+        return Part(self.store, key.rpartition("/")[0], header, files, result.seal, shard, self._is_suite)
 
     def _check(self, header: Header, seal: Seal | None, key: str) -> None:
         try:

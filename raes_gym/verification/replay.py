@@ -41,7 +41,7 @@ class Replayer:
         self, part: Part, env: Env | EnvName | None = None, tolerance: float = 0.0, **overrides: Any
     ) -> None:
         require_replayable(part)
-        self.rebuilder = Rebuilder(env, overrides, part.header.provenance.engine)
+        self.rebuilder = Rebuilder.of(part, env, **overrides)
         self._part, self._task, self._tolerance = part, part.header.task, tolerance
         # The batched engine has no env for each slot that could remember anything.
         self._shares_env = self.rebuilder.is_borrowed or part.header.provenance.engine == BATCHED

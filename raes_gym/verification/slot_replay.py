@@ -73,7 +73,7 @@ class SlotReplay:
         tally = Tally()
         try:
             require_replayable(self.part)
-            rebuilder = Rebuilder(self.env, engine=self.part.header.provenance.engine)
+            rebuilder = Rebuilder.of(self.part, self.env)
             confirmed = confirmed_slots(self.part, slots, rebuilder, max_steps, threads, advance)
             for batch in batches_of_slots(self.part, sorted(confirmed)):
                 tally.add(Tally(len(batch), int(batch["steps"].to_numpy().sum())))
