@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.options import AsJson, EnvKwargs, parse_env_kwargs
+from raes_gym.cli.options import AsJson, EnvKwargs, Imports, parse_env_kwargs
 from raes_gym.cli.terminal import say_result
 
 
@@ -14,6 +14,7 @@ def check(
     env: Annotated[str, typer.Argument(help="A Gymnasium id, a scenario file or module:function.")],
     env_kwarg: EnvKwargs = None,
     video: Annotated[bool, typer.Option(help="Also try to draw a video, which takes longest.")] = True,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Play a few short episodes, and say what will work with this env."""

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import typer
 
-from raes_gym.cli.options import AsJson, EnvKwargs, named_policy, parse_env_kwargs, parse_tags
+from raes_gym.cli.options import AsJson, EnvKwargs, Imports, named_policy, parse_env_kwargs, parse_tags
 from raes_gym.cli.terminal import say, say_result
 from raes_gym.core.errors import IncompleteRun
 
@@ -88,6 +88,7 @@ def run(
     retry_unknown: Annotated[
         bool, typer.Option("--retry-unknown", help="Play shards again that started and have no result.")
     ] = False,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Evaluate a policy. The same command again finishes a run that was cut short."""
@@ -199,6 +200,7 @@ def serve(
     retry_unknown: Annotated[
         bool, typer.Option("--retry-unknown", help="Offer trials again that started and have no result.")
     ] = False,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Offer one evaluation over HTTP, to a participant outside this process. Ends when all is played."""

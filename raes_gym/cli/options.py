@@ -34,6 +34,25 @@ EnvKwargs = Annotated[
 ]
 
 
+def _import_each(modules: list[str] | None) -> None:
+    for module in modules or ():
+        from raes_gym.envs.references import import_named
+
+        import_named(module)
+
+
+# No run or scenario file may import the package of its env, so the user does.
+Imports = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--import",
+        metavar="MODULE",
+        callback=_import_each,
+        help="Import a module that registers envs, such as minigrid. May be repeated.",
+    ),
+]
+
+
 def parse_env_kwargs(pairs: list[str] | None) -> dict[str, Any]:
     """Values are Python or JSON literals, as in 0.5, (1, 2), False and false. Anything else is text."""
     arguments = {}

@@ -6,6 +6,7 @@ import typer
 
 from raes_gym.cli.options import (
     AsJson,
+    Imports,
     Normalise,
     Overwrite,
     ReplayEnv,
@@ -28,6 +29,7 @@ def verify(
         bool, typer.Option("--replay", help="Also play every episode's actions again.")
     ] = False,
     env: ReplayEnv = None,
+    imports: Imports = None,
     full: Annotated[
         bool, typer.Option("--full", help="Check every history and surface, not a sample.")
     ] = False,
@@ -64,6 +66,7 @@ def show(
         str | None, typer.Option(metavar="FILE", help="Replay that episode into an .mp4, .webm or .gif.")
     ] = None,
     env: ReplayEnv = None,
+    imports: Imports = None,
     tolerance: Tolerance = None,
     overwrite: Overwrite = False,
     normalise: Normalise = None,
@@ -111,6 +114,7 @@ def report(
     out: Annotated[str, typer.Option(metavar="FILE.html", help="The page to write.")],
     replay: Annotated[bool, typer.Option("--replay", help="Also check the replay claim.")] = False,
     env: ReplayEnv = None,
+    imports: Imports = None,
     videos: Annotated[bool, typer.Option(help="Film the best, median and worst episodes.")] = True,
     normalise: Normalise = None,
     overwrite: Overwrite = False,
@@ -143,6 +147,7 @@ def export(
         ),
     ] = None,
     env: ReplayEnv = None,
+    imports: Imports = None,
     operation_id: Annotated[str | None, typer.Option(help="Archetype: the id of the operation.")] = None,
     frames: Annotated[
         int | None,

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from raes_gym.cli.options import AsJson, Overwrite, ranges_of
+from raes_gym.cli.options import AsJson, Imports, Overwrite, ranges_of
 from raes_gym.cli.terminal import say, say_result
 from raes_gym.core.errors import InputError
 
@@ -40,6 +40,7 @@ def study(
         str | None, typer.Option(metavar="PUBLIC.pem", help="Leaderboard: check each run's signature.")
     ] = None,
     overwrite: Overwrite = False,
+    imports: Imports = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare algorithms over their training seeds, or rank entrants that played the same trials."""

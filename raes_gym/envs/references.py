@@ -26,6 +26,15 @@ def object_named(reference: str) -> Any:
         raise InputError(f"Cannot load {reference}: {reason}.") from error
 
 
+def import_named(module: str) -> None:
+    """For the envs that it registers."""
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        raise InputError(f"Cannot import {module}: {describe(error)}.") from error
+
+
 def env_named(reference: str) -> EnvName:
     """An id (also `module:Env-v0`) or scenario file as it is, and for `module:function` the function."""
     if ":" not in reference or is_scenario_path(reference):
