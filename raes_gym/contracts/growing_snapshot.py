@@ -79,9 +79,9 @@ class GrowingSnapshot(RuntimeSnapshot):  # type: ignore[misc]
         while link is not None and not link[1]:
             link = link[0]
         latest = link[1].get(address, []) if link and isinstance(link[1], dict) else []
-        return (latest if len(latest) >= count else self.participant_behavior_history.get(address, []))[
-            -count:
-        ]
+        if len(latest) < count:
+            latest = self.participant_behavior_history.get(address, [])
+        return latest[-count:]
 
     def plain(self) -> RuntimeSnapshot:
         return self._with(self.participant_behavior_history)

@@ -240,8 +240,8 @@ class Recorder(Log):
         for episode, slot, trial, options, seed, generator in unended.values():
             earlier[slot] = later = earlier.get(slot, -1) + 1
             if episode >= first_due:
-                values = self._first_slot + slot, *self.place(slot, trial, later), trial, options
-                values += seed, generator, form_to_text(forms[slot])
+                place = self._first_slot + slot, *self.place(slot, trial, later)
+                values = *place, trial, options, seed, generator, form_to_text(forms[slot])
                 notes.append(
                     Note(episode, 0, ORIGIN, _to_json(dict(zip(ORIGIN_COLUMNS, values, strict=True))))
                 )

@@ -44,7 +44,7 @@ def tuples_to_batch(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Re
 
 
 def with_all_columns(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """An episode table of any version as today's, with nulls for what it lacks."""
+    """An episode table of any format version with nulls for the columns that it lacks."""
     lacking = [pa.nulls(len(batch), field.type) for field in list(EPISODE_SCHEMA)[batch.num_columns :]]
     return pa.record_batch([*batch.columns, *lacking], schema=EPISODE_SCHEMA) if lacking else batch
 

@@ -1,7 +1,6 @@
 """Where and when episodes were played. None of it is part of their identity."""
 
 import functools
-import hashlib
 import platform
 import sys
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from raes_gym.core.compiled_model import digest_of_model
 from raes_gym.core.model import Model
 from raes_gym.core.packages import versions_behind
 from raes_gym.episodes.recipe import Recipe
@@ -41,7 +41,7 @@ class Provenance(Model):
         return cls(
             started_at=datetime.now(UTC).isoformat(timespec="microseconds"),
             engine=engine,
-            model_digest=None if model is None else _model_digest(model),
+            model_digest=None if model is None else digest_of_model(model),
             platform=_platform(),
             versions={**_versions(), **(versions_behind(*_code_of(recipe)) if recipe else {})},
             policy_versions=policy_versions or None,
@@ -92,11 +92,3 @@ def _code_of(recipe: Recipe) -> Iterator[Any]:
     for kind in kinds:  # the recipe of an env that has no id holds the name of its class
         kinds += kind.__subclasses__()
     yield from (kind for kind in kinds if kind.__name__ == recipe.name)
-
-
-def _model_digest(model: Any) -> str:
-    import mujoco
-
-    compiled = np.empty(mujoco.mj_sizeModel(model), np.uint8)
-    mujoco.mj_saveModel(model, None, compiled)
-    return hashlib.sha256(compiled.data).hexdigest()

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from raes_gym.core.batches import Space, children
 from raes_gym.core.errors import InputError
-from raes_gym.scenarios.authoring import EVIDENCE, evidence_rule
+from raes_gym.scenarios.authoring import EVIDENCE, evidence_rule, is_evidence_rule
 from raes_gym.scenarios.choices import MAX_CHOICES, finite_values
 from raes_gym.scenarios.completion import add_rule, add_surface, allow_unknown, ruled_refs
 from raes_gym.scenarios.document import Document, read_document, write_document
@@ -92,9 +92,8 @@ def adopt(
     if extensions[UNCHECKED]:
         added.append(f"{UNCHECKED}: left to the env, and not checked: {', '.join(extensions[UNCHECKED])}")
     # Their names go into comments, which a line break would end.
-    return "".join(f"{ADDED}{line.encode('unicode_escape').decode()}\n" for line in added) + write_document(
-        document
-    )
+    head = "".join(f"{ADDED}{line.encode('unicode_escape').decode()}\n" for line in added)
+    return head + write_document(document)
 
 
 def _world_refs(boundary: Document) -> list[str]:
@@ -102,8 +101,7 @@ def _world_refs(boundary: Document) -> list[str]:
     return [
         rule["information_ref"]
         for rule in boundary.get("view_rules", ())
-        if not rule["information_ref"].startswith(CONTRACT_PREFIX)
-        and (rule["boundary_class"], rule["disposition"]) != ("archival_evidence", "evidence_only")
+        if not rule["information_ref"].startswith(CONTRACT_PREFIX) and not is_evidence_rule(rule)
     ]
 
 

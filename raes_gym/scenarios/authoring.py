@@ -210,6 +210,10 @@ def evidence_rule() -> dict[str, Any]:
     return view_rule(EVIDENCE, "archival_evidence", "evidence_only", "run") | {"evidence_refs": [EVIDENCE]}
 
 
+def is_evidence_rule(rule: Mapping[str, Any]) -> bool:
+    return (rule["boundary_class"], rule["disposition"]) == ("archival_evidence", "evidence_only")
+
+
 def _entry(key: str, value: Any) -> str:
     if isinstance(value, Mapping):
         return f"{key}: {_flow(value)}\n"

@@ -8,6 +8,7 @@ from raes_processor.compiler import compile_runtime_model
 
 from raes_gym.core.errors import ScenarioError
 from raes_gym.core.wording import listed
+from raes_gym.scenarios.authoring import is_evidence_rule
 from raes_gym.scenarios.completion import allow_unknown
 from raes_gym.scenarios.document import (
     LIMITS,
@@ -160,7 +161,7 @@ def _wrong_view_rules(
     known = {*channels, *contracts}
     for index, rule in enumerate(rules):
         ref, disposition = rule["information_ref"], rule["disposition"]
-        is_archive = (rule["boundary_class"], disposition) == ("archival_evidence", "evidence_only")
+        is_archive = is_evidence_rule(rule)
         # Also for a hidden ref: its author believes that something is hidden, and nothing would be.
         if ref not in known and not is_archive and f"{field}.view_rules.{ref}" not in extensions.unchecked:
             yield Obstacle(

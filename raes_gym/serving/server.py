@@ -41,10 +41,10 @@ def _open_session(
         max_absence = max(_ABSENT_DEADLINES * deadline, _LEAST_ABSENCE_SECONDS)
     elif not (is_number(max_absence) and max_absence > 0):
         raise InputError(f"max_absence must be a positive number of seconds, not {max_absence!r}.")
-    if options.seed is None:
-        options = replace(options, seed=_secret_seed(store))
+    seed = _secret_seed(store) if options.seed is None else options.seed
+    options = replace(options, seed=seed)
     source = EnvSource.of(env, options.env_kwargs, options.wrappers).for_trials()
-    task, unpinned = describe_env(source, options.info_keys, options.seed)
+    task, unpinned = describe_env(source, options.info_keys, seed)
     if options.policy_id is None:
         policy, unpinned = "remote", "the remote participant"
     else:

@@ -90,10 +90,11 @@ class OpenEpisodes:
         slots = [at] if isinstance(at, int) else at.tolist()
         numbers = range(self.opened, self.opened + len(slots))
         keys = array.array("q", numbers)
+        trial_numbers: Sequence[int | None] = trials or (None,) * len(slots)
         begun = [
             (number, slot, trial, options, *origin_columns(seed, generator))
             for number, slot, trial, seed, generator in zip(
-                numbers, slots, trials or [None] * len(slots), seeds, generators, strict=True
+                numbers, slots, trial_numbers, seeds, generators, strict=True
             )
         ]
         changes: list[tuple[Any, ...]] = [
@@ -193,7 +194,8 @@ class OpenEpisodes:
             self._warn_of_unseen_keys(log)
 
     def _endings(self, outcomes: Mapping[int, Outcome], use: Any, succeeded: set[int]) -> list[LoggedEnding]:
-        ledger, now, endings = self._ledger, time.time(), []
+        ledger, now = self._ledger, time.time()
+        endings: list[LoggedEnding] = []
         succeeded |= self._succeeded
         for slot in sorted(outcomes):
             outcome = outcomes[slot]

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import hashlib
 import os
 import threading
 import weakref
@@ -15,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from raes_gym.core.checks import whole_number
+from raes_gym.core.compiled_model import digest_of_model
 from raes_gym.core.errors import InputError
 from raes_gym.core.opengl import current, new_context, release
 from raes_gym.envs.mujoco.data import Array
@@ -39,7 +39,7 @@ class CameraRig:
         model.vis.global_.offwidth = model.vis.global_.offheight = size
         model.vis.quality.shadowsize = 0
         model.mat_reflectance[:] = 0
-        self._scenery = _Scenery(fingerprint(model), model)
+        self._scenery = _Scenery(digest_of_model(model), model)
 
     def draw(self, qpos: Array, mocap_pos: Array, mocap_quat: Array) -> dict[str, Array]:
         """For each camera, a picture of each row's pose."""
@@ -57,16 +57,9 @@ def camera_names(model: Any) -> list[str]:
     return [name for camera in range(model.ncam) if (name := model.camera(camera).name)]
 
 
-def fingerprint(model: Any) -> bytes:
-    """Equal for two models only if all their values are."""
-    saved = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
-    mujoco.mj_saveModel(model, None, saved)
-    return hashlib.sha256(saved.data).digest()
-
-
 @dataclass(frozen=True)
 class _Scenery:
-    fingerprint: bytes
+    digest: str
     model: Any = field(compare=False)
 
 

@@ -14,9 +14,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.batches import Indices, pick, stack
+from raes_gym.core.compiled_model import digest_of_model
 from raes_gym.core.errors import describe
 from raes_gym.envs.mujoco.batched_simulator import BatchedSimulator
-from raes_gym.envs.mujoco.cameras import fingerprint
 from raes_gym.envs.mujoco.robot import Robot
 
 _SLOTS, _STEPS = 3, 24
@@ -26,7 +26,7 @@ _differences: dict[tuple[Any, ...], str | None] = {}
 
 def difference(task: type[Robot], spec: EnvSpec, model: Any) -> str | None:
     """How the batch departs from `gym.make(spec)` in a few random steps, or None. It is found once."""
-    key = (task, spec.entry_point, repr(spec.kwargs), fingerprint(model), gym.__version__)
+    key = (task, spec.entry_point, repr(spec.kwargs), digest_of_model(model), gym.__version__)
     if key not in _differences:
         _differences[key] = found = _quietly(lambda: _compare(task, spec))
         if found:
