@@ -73,10 +73,6 @@ def evaluate(
     Raises:
         IncompleteRun: Some shard has no result. `open_run(out)` reads those that do.
     """
-    of_scenario = {
-        name: value for name, value in (("agent", agent), ("variables", variables)) if value is not None
-    }
-    env_kwargs = {**(env_kwargs or {}), **of_scenario}
     options = EvaluationOptions(**options_among(locals()))
     store = TemporaryStore() if out is None else open_store(out)
     launcher = _launcher_named(on)

@@ -54,6 +54,8 @@ def serve(
     max_absence: float | None = None,
     max_body_bytes: int = MAX_BODY_BYTES,
     env_kwargs: Mapping[str, Any] | None = None,
+    agent: str | None = None,
+    variables: Mapping[str, Any] | None = None,
     wrappers: Iterable[Callable[[Env], Env]] = (),
     max_steps: int | None = None,
     policy_id: str | None = None,

@@ -13,7 +13,16 @@ from urllib.parse import urlsplit
 
 import typer
 
-from raes_gym.cli.options import AsJson, EnvKwargs, Imports, named_policy, parse_env_kwargs, parse_tags
+from raes_gym.cli.options import (
+    AsJson,
+    EnvKwargs,
+    Imports,
+    Variable,
+    named_policy,
+    parse_env_kwargs,
+    parse_tags,
+    parse_variables,
+)
 from raes_gym.cli.terminal import say, say_result
 from raes_gym.core.errors import IncompleteRun
 
@@ -63,6 +72,7 @@ def run(
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
     agent: Agent = None,
+    variable: Variable = None,
     policy_id: Annotated[
         str | None, typer.Option(help="Names this exact policy, so that a run can go on.")
     ] = None,
@@ -160,9 +170,9 @@ def _options(context: typer.Context) -> dict[str, Any]:
     from raes_gym.evaluation.planning import options_among
 
     given = context.params
-    agent = {"agent": given["agent"]} if given["agent"] else {}
     parsed = {
-        "env_kwargs": parse_env_kwargs(given["env_kwarg"]) | agent,
+        "env_kwargs": parse_env_kwargs(given["env_kwarg"]),
+        "variables": parse_variables(given["variable"]),
         "info_keys": given["info_keys"] or (),
     }
     return options_among(given | parsed | {"tags": parse_tags(given["tag"])})
@@ -186,6 +196,7 @@ def serve(
     max_steps: MaxSteps = None,
     env_kwarg: EnvKwargs = None,
     agent: Agent = None,
+    variable: Variable = None,
     policy_id: Annotated[str | None, typer.Option(help="Names the participant in the run.")] = None,
     fault_return: FaultReturn = None,
     success: Success = "last",

@@ -32,6 +32,10 @@ EnvKwargs = Annotated[
     list[str] | None,
     typer.Option("--env-kwarg", metavar="K=V", help="An env argument, as in frame_skip=4. May be repeated."),
 ]
+Variable = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=VALUE", help="A value for a variable of a scenario. May be repeated."),
+]
 
 
 def _import_each(modules: list[str] | None) -> None:
@@ -88,6 +92,17 @@ def ranges_of(options: list[str] | None) -> dict[str, tuple[float, float]]:
             ) from None
         ranges[task] = low, high
     return ranges
+
+
+def parse_variables(pairs: list[str] | None) -> dict[str, str]:
+    """Values stay text, as the scenario declares their types."""
+    variables = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--variable takes NAME=VALUE, as in hosts=3, not {pair!r:.80}.")
+        variables[name.strip()] = value
+    return variables
 
 
 def parse_tags(pairs: list[str] | None) -> dict[str, Any] | None:

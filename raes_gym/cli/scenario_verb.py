@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.options import EnvKwargs, Overwrite, parse_env_kwargs
+from raes_gym.cli.options import EnvKwargs, Overwrite, Variable, parse_env_kwargs, parse_variables
 from raes_gym.cli.terminal import say
 from raes_gym.core.errors import InputError
 
@@ -21,9 +21,7 @@ def scenario(
         typer.Option("--from", metavar="FILE", help="Add to this scenario what it lacks for ENV."),
     ] = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="The agent of --from to play.")] = None,
-    variable: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A value for a variable of --from.")
-    ] = None,
+    variable: Variable = None,
     hide: Annotated[
         list[str] | None,
         typer.Option(metavar="I:J|KEY", help="Hide positions (2:5), a key (goal, arm/0:3) or the reward."),
@@ -56,7 +54,7 @@ def scenario(
         out or identifier([stem]).replace("_", "-") + ".sdl.yaml",
         source=source,
         agent=agent,
-        variables=dict(map(_named_value, variable or ())),
+        variables=parse_variables(variable),
         env_kwargs=parse_env_kwargs(env_kwarg),
         hide=hide or (),
         show_info=show_info or (),
@@ -72,13 +70,6 @@ def scenario(
         if line.startswith(ADDED):
             say(line.removeprefix("# "))
     say(f"Wrote {path}")
-
-
-def _named_value(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--variable takes NAME=VALUE, as in hosts=3, not {text!r:.80}.")
-    return name.strip(), value
 
 
 def _uses(text: str) -> tuple[int, int]:

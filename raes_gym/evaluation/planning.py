@@ -62,8 +62,13 @@ class EvaluationOptions:
     episode_deadline: float | None = None
     success: SuccessRule = "last"
     tags: Mapping[str, Any] | None = None
+    agent: str | None = None
+    variables: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        # A scenario takes these two from among the env's arguments.
+        chosen = {name: value for name in ("agent", "variables") if (value := getattr(self, name))}
+        object.__setattr__(self, "env_kwargs", {**(self.env_kwargs or {}), **chosen})
         # Each task of a suite reads these again, so an iterator would not do.
         object.__setattr__(self, "info_keys", tuple(one_or_several(self.info_keys)))
         object.__setattr__(self, "wrappers", tuple(self.wrappers))

@@ -81,6 +81,22 @@ def test_every_interface_takes_an_agent(world):
     envs.close()
 
 
+def test_a_server_and_the_command_take_an_agent_and_variables(world, cli):
+    path = saved(world)
+    with (
+        raes_gym.serve(path, 1, "served", agent="rival", variables=VALUES) as server,
+        raes_gym.connect(server.url, token=server.token) as env,
+    ):
+        env.reset()
+        assert [env.step(1)[3] for _ in range(2)] == [False, True]
+
+    chosen = "--agent", "rival", "--variable", "memory=3", "--variable", "db_password=hunter2-hunter2"
+    status, printed = cli("run", path, "--policy", "random", "--episodes", "1", "--out", "run", *chosen)
+    assert status == 0, printed
+    (episode,) = raes_gym.open_run("run").episodes
+    assert (episode.steps, yaml.safe_load(episode.task.scenario)["variables"]["memory"]["default"]) == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("agent", "variables", "message"),
     [
