@@ -108,7 +108,7 @@ class BoxActionLeaf(ArrayLeaf):
         code = _DTYPE_CODES.get(array.dtype)
         if code is None:
             raise ValueError(f"{self.name} has dtype {array.dtype}, where its space needs numbers")
-        if np.count_nonzero(np.isfinite(array)) < array.size:  # quicker than `all`
+        if 0 in np.isfinite(array).tobytes():  # quicker than `all`
             raise ValueError(f"{self.name} holds NaN or infinity")
         rows[self.name] = array
         rows[self._code] = code

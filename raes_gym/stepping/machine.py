@@ -296,8 +296,11 @@ class EpisodeSlots:
         return min(self.max_steps, self._budget_steps)
 
     def _outcomes(self, slots: Indices, steps: NDArray[Any], result: StepResult) -> dict[int, Outcome]:
+        has_limit = self.ledger or self.max_steps < math.inf
+        if not (has_limit or 1 in result.terminated.tobytes() or 1 in result.truncated.tobytes()):
+            return {}
         due = result.terminated | result.truncated
-        if self.ledger or self.max_steps < math.inf:
+        if has_limit:
             due |= steps >= self.step_limit
         rows, infos = due.nonzero()[0].tolist(), result.infos
         if not rows:
@@ -370,6 +373,9 @@ class EpisodeSlots:
         self, moved: Indices, result: StepResult | None, outcomes: dict[int, Outcome], errors: dict[int, Any]
     ) -> Step:
         width = len(self.all)
+        is_usual = not (outcomes or self.rules)  # so no flag is set, and nothing is hidden
+        if is_usual and result and result.rewards.shape == result.terminated.shape == (width,):
+            return Step(result.rewards, result.terminated, result.truncated, moved, result.infos, {}, errors)
         rewards = np.zeros(width)
         if result and (self.rules is None or self.rules.shows_reward):
             rewards[moved] = result.rewards

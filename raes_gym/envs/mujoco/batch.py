@@ -152,6 +152,7 @@ class BatchPhysics:
         self._default_row = self._rows[0].copy()
         shape = (num_slots, int(mujoco.mjtWarning.mjNWARNING), 2)
         self._warnings = _view(self._lib.mjb_warning(self._batch), shape, np.intc)
+        self._no_warnings = bytes(self._warnings.nbytes)  # comparing bytes is quicker than counting
         self._instabilities = self._warnings[:, _UNSTABLE, 1]
         self.state = {name: self._state_field(name, robot.data) for name in STATE_FIELDS}
         self.state |= robot.fresh_memory(num_slots)
@@ -163,7 +164,7 @@ class BatchPhysics:
             self._lib.mjb_reset(*self._select(slots), None, _NO_STAGE)
         else:
             self._rows[slots] = self._default_row
-            if np.count_nonzero(self._warnings):
+            if self._warnings.tobytes() != self._no_warnings:
                 self._warnings[slots] = 0
 
     def forward(self, slots: Indices) -> None:
@@ -184,7 +185,7 @@ class BatchPhysics:
     def take_faults(self, slots: Indices) -> dict[int, Exception | None]:
         """The rows of the last step in which MuJoCo raised, or went unstable and reset itself (None)."""
         faults, self._errors = self._errors, {}
-        if np.count_nonzero(self._warnings):
+        if self._warnings.tobytes() != self._no_warnings:
             unstable = np.flatnonzero(self._instabilities[slots].any(axis=1)).tolist()
             return dict.fromkeys(unstable) | faults
         return faults

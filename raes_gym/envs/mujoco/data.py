@@ -66,14 +66,11 @@ class Data:
         return len(self._slots)
 
     def __getattr__(self, name: str) -> Array:
-        field = self._physics.state.get(name)
-        if field is not None:
-            rows: Array = field.copy() if self._rows is ... else field[self._slots]
-        elif (field := self._physics.computed.get(name)) is not None:
-            rows = field.take(self._slots, axis=0)
-        else:
+        """Python calls this only after a slow, failed search, so each name then gets a `_Field`."""
+        if name not in self._physics.state and name not in self._physics.computed:
             raise AttributeError(_undeclared(name))
-        self.__dict__[name] = rows
+        setattr(Data, name, _Field(name))
+        rows: Array = getattr(self, name)
         return rows
 
     if TYPE_CHECKING:  # any field may be set
@@ -110,18 +107,24 @@ class Data:
         self.__dict__.clear()
 
 
-class _StateField:
-    """Reads as `Data.__getattr__` does, which Python calls only after a slow, failed search."""
+class _Field:
+    """Reads a field's rows, which `data` then holds until `save`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
     def __get__(self, data: Data | None, owner: type) -> Any:
-        return self if data is None else data.__getattr__(self._name)
-
-
-for _name in STATE_FIELDS:
-    setattr(Data, _name, _StateField(_name))
+        if data is None:
+            return self
+        name, physics = self._name, data._physics
+        if (field := physics.state.get(name)) is not None:
+            rows = field.copy() if data._rows is ... else field[data._slots]
+        elif (field := physics.computed.get(name)) is not None:
+            rows = field.take(data._slots, 0)
+        else:
+            raise AttributeError(_undeclared(name))
+        data.__dict__[name] = rows
+        return rows
 
 
 def _scaled(draws: Array, low: float, high: float) -> Array:

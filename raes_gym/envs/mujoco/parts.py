@@ -40,7 +40,7 @@ def norm(vectors: Array) -> Array:
 
 def sum_of_squares(values: Array) -> Array:
     """Over each row, in the dtype of the values."""
-    sums: Array = np.add.reduce(flat(np.square(values)), axis=1)
+    sums: Array = np.add.reduce(np.square(values) if values.ndim == 2 else flat(np.square(values)), 1)
     return sums
 
 
@@ -57,7 +57,9 @@ def all_finite(data: Data) -> Array:
 
 def everywhere(holds: Array) -> Array:
     """The rows that are true in every column."""
-    if holds.size and np.count_nonzero(holds) == holds.size:  # much quicker than reducing short rows
+    if (
+        holds.size and holds.dtype == bool and 0 not in holds.tobytes()
+    ):  # much quicker than reducing short rows
         return holds[:, 0].copy()
     rows: Array = np.logical_and.reduce(holds, axis=1)
     return rows
