@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from raes_gym.core.workers import Worker, usable_cores
+from raes_gym.core.cores import usable_cores
+from raes_gym.core.workers import Worker
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -5,10 +5,8 @@ Each is a new interpreter that runs this module. A fork would inherit the caller
 """
 
 import contextlib
-import math
 import multiprocessing
 import os
-import select
 import signal
 import subprocess
 import sys
@@ -23,12 +21,12 @@ from typing import Any
 import cloudpickle
 
 from raes_gym.core.errors import RaesGymError, describe
+from raes_gym.core.spinning import Spinner
 from raes_gym.core.termination import close_all
 
 _ORPHAN_CHECK_SECONDS = 0.25
 _GRACE_SECONDS = 10
-# A yield this slow means that other work wants the core. Spinning then pauses for a multiple of what it lost.
-_SLOW_YIELD_SECONDS, _PAUSE_FACTOR, _LONGEST_PAUSE_SECONDS = 50e-6, 20, 0.1
+_SLOW_YIELD_SECONDS = 50e-6
 # A terminal or a scheduler sends these to every process of a job. What follows is for the caller to say.
 _CALLERS_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _DISMISSAL = signal.SIGUSR1
@@ -120,8 +118,7 @@ class Worker:
     @property
     def fate(self) -> str:
         """How it ended, once it has."""
-        status = self.process.wait()
-        return "its process ended with " + (f"signal {-status}" if status < 0 else f"exit status {status}")
+        return f"its process {exit_text(self.process.wait())}"
 
     def close(self, patience: float = 0) -> None:
         """End the process, which gets `patience` seconds to exit by itself."""
@@ -142,6 +139,10 @@ class Worker:
         self.process.send_signal(_DISMISSAL)
 
 
+def exit_text(status: int) -> str:
+    return f"ended with signal {-status}" if status < 0 else f"ended with exit status {status}"
+
+
 def call_message(method: str, *arguments: Any) -> bytes:
     message: bytes = cloudpickle.dumps((method, arguments))
     return message
@@ -151,10 +152,8 @@ class _Line:
     """One end of the connection between a caller and its worker."""
 
     def __init__(self, connection: Connection, spin: float) -> None:
-        self._connection, self._spin = connection, spin
-        self._crowded_until = 0.0
-        self._incoming = select.poll()
-        self._incoming.register(connection, select.POLLIN)
+        self._connection = connection
+        self._spinner = Spinner(connection, spin, _SLOW_YIELD_SECONDS) if spin else None
 
     def send(self, message: bytes | int) -> None:
         try:
@@ -165,43 +164,11 @@ class _Line:
             pass
 
     def receive(self) -> bytes | int:
-        if self._spin:
-            self._stay_awake()
+        if self._spinner:
+            self._spinner.until_readable()
         if not (first := os.read(self._connection.fileno(), 1)):
             raise EOFError
         return self._connection.recv_bytes() if first[0] == _PICKLE else first[0]
-
-    def _stay_awake(self) -> None:
-        """Not on a crowded core, where a process that yields waits its turn and a sleeper goes first."""
-        now = time.perf_counter()
-        until = now + self._spin
-        while self._crowded_until < now < until and not self._incoming.poll(0):
-            os.sched_yield()
-            before, now = now, time.perf_counter()
-            if now - before > _SLOW_YIELD_SECONDS:
-                self._crowded_until = now + min(_PAUSE_FACTOR * (now - before), _LONGEST_PAUSE_SECONDS)
-
-
-def usable_cores() -> int:
-    """The cores that this process may keep busy: its affinity, within the CPU quota of its cgroups."""
-    if sys.platform != "linux":
-        return os.cpu_count() or 1
-    quota = _quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))
-    return max(int(min(len(os.sched_getaffinity(0)), quota)), 1)
-
-
-def _quota(mount: Path, memberships: Path) -> float:
-    """In cores. A cgroup's ancestors bind it too, and in a container only the last of them is in view."""
-    quotas = [math.inf]
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        for folder in (Path(group), *Path(group).parents):
-            with contextlib.suppress(OSError, ValueError):  # no such controller, or a quota of "max"
-                place = mount / controllers / folder.relative_to("/")
-                allowed, period = (int(word) for name in files for word in (place / name).read_text().split())
-                quotas += [allowed / period] if allowed > 0 else []
-    return min(quotas)
 
 
 def import_path() -> str:
@@ -258,9 +225,8 @@ if __name__ == "__main__":
     os.set_inheritable(descriptor, False)
     signal.signal(_DISMISSAL, _leave)
     for each in _CALLERS_SIGNALS:
-        signal.signal(
-            each, lambda *_: None
-        )  # unlike a mask, this does not pass to a program that an env starts
+        # Unlike a mask, a handler does not pass to a program that an env starts.
+        signal.signal(each, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _CALLERS_SIGNALS - {signal.SIGINT})
     threading.Thread(target=_end_with, args=(caller_id,), daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):

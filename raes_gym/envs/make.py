@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gymnasium.vector import AutoresetMode
 
-from raes_gym.core.checks import whole_number
+from raes_gym.core.checks import one_or_several, whole_number
 from raes_gym.core.errors import InputError, ScenarioError, needs_extra
 from raes_gym.envs.above_view import ViewVectorEnv, lift_wrappers
 from raes_gym.envs.shares.group import ShareGroup
@@ -69,17 +69,13 @@ def make_vec(
     mode = _autoreset_mode(autoreset_mode)
     destination = Destination.of(record, keep, tags)
     source, above = lift_wrappers(EnvSource.of(env, env_kwargs, wrappers))
-    plan = VectorPlan(source, _count(num_envs), mode, destination, _names(info_keys), for_sb3=False)
+    plan = VectorPlan(source, _count(num_envs), mode, destination, one_or_several(info_keys), for_sb3=False)
     envs = RaesVectorEnv(ShareGroup(plan, workers, threads))
     return cast(RaesVectorEnv, ViewVectorEnv(envs, above)) if above else envs
 
 
 def _count(num_envs: int) -> int:
     return whole_number("num_envs", num_envs, 1, MAX_SLOTS)
-
-
-def _names(info_keys: Iterable[str]) -> list[str]:
-    return [info_keys] if isinstance(info_keys, str) else list(info_keys)
 
 
 def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
@@ -124,7 +120,12 @@ def make_sb3_vec(
     if source.wrappers:  # a Monitor goes where `make_vec_env` has it, so that statistics are the raw ones
         source = dataclasses.replace(source, wrappers=(Monitor, *source.wrappers))
     plan = VectorPlan(
-        source, _count(num_envs), AutoresetMode.SAME_STEP, destination, _names(info_keys), for_sb3=True
+        source,
+        _count(num_envs),
+        AutoresetMode.SAME_STEP,
+        destination,
+        one_or_several(info_keys),
+        for_sb3=True,
     )
     envs = RaesVectorEnv(ShareGroup(plan, workers, threads))
     if envs.slots.rules and not envs.slots.rules.shows_reward:

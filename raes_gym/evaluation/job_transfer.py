@@ -5,10 +5,9 @@ import functools
 import traceback
 
 import cloudpickle
-import gymnasium as gym
 
 from raes_gym.core.errors import InputError, RaesGymError, describe
-from raes_gym.envs.registrations import by_value, registrations
+from raes_gym.envs.registrations import by_value, register, registrations
 from raes_gym.evaluation.shards import Attempt
 from raes_gym.evaluation.worker import Job, work
 
@@ -37,7 +36,7 @@ def unpack(payload: bytes) -> Job:
         raise InputError(
             f"A worker cannot load the policy or env: {describe(error)}. Make their modules importable there."
         ) from error
-    gym.registry.update(specs)
+    register(specs)
     return job
 
 

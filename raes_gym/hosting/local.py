@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 
+from raes_gym.core.cores import usable_cores
 from raes_gym.core.errors import InputError, RaesGymError
-from raes_gym.core.workers import Worker, WorkerLost, usable_cores
+from raes_gym.core.workers import Worker, WorkerLost
 from raes_gym.evaluation.driver import Pool, ShardFuture
 from raes_gym.evaluation.job_transfer import pack, unpack, work_remotely
 from raes_gym.evaluation.policies.preparation import may_spread

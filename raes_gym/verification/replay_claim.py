@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from raes_gym.core.cores import usable_cores
 from raes_gym.core.wording import counted, listed
-from raes_gym.core.workers import Worker, usable_cores
+from raes_gym.core.workers import Worker
 from raes_gym.envs.rebuild import Rebuilder
 from raes_gym.envs.registrations import register, registrations
 from raes_gym.envs.source import Env, EnvName

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from raes_gym import evaluate
+from raes_gym.core.cores import _quota
 from raes_gym.core.errors import InputError
-from raes_gym.core.workers import _quota
 from raes_gym.hosting import local
 from tests.evaluation.support import WALK, Noisy, evidence, neural, stochastic
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from raes_gym.core.workers import usable_cores
+from raes_gym.core.cores import usable_cores
 from raes_gym.stepping.simulator import Simulator
 
 # Keyed by entry point, because anyone may register another env under one of Gymnasium's ids.

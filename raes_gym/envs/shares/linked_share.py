@@ -5,10 +5,10 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.leaves import ACTION_DTYPES
+from raes_gym.envs.registrations import register
 from raes_gym.envs.shares.info_columns import Heading
 from raes_gym.envs.shares.share_slots import ShareSlots, VectorPlan
 from raes_gym.envs.shares.shared_arrays import Leftovers, SharedArrays
@@ -30,7 +30,7 @@ class LinkedShare:
     def in_worker(
         cls, plan: VectorPlan, rows: range, threads: int, specs: dict[str, EnvSpec]
     ) -> "LinkedShare":
-        gym.registry.update(specs)
+        register(specs)
         return cls(ShareSlots(plan, rows, threads), rows)
 
     def join(self, descriptor: int, shares: Sequence[range], own: int) -> None:

@@ -33,7 +33,7 @@ class CannotSpread(InputError):
 
 
 class ShareProcesses:
-    """`shares[0]` is `own`, in this process, and each of the others by a worker."""
+    """`shares[0]` is played in this process, as `own`, and each of the others by a worker."""
 
     def __init__(self, plan: VectorPlan, shares: Sequence[range], threads: int, spins: bool) -> None:
         self._plan, self._shares = plan, shares
@@ -93,9 +93,8 @@ class ShareProcesses:
     def _start(self, descriptor: int, threads: int, spin: float, ids: list[str]) -> None:
         source = dataclasses.replace(self._plan.source, origin=by_value(self._plan.source.origin))
         plan = dataclasses.replace(self._plan, source=source)
-        quiet = {
-            "PYTHONWARNINGS": "ignore"
-        }  # the caller's share gives the same warnings, through its filters
+        # The caller's share gives the same warnings, through its filters.
+        quiet = {"PYTHONWARNINGS": "ignore"}
         for rows in self._shares[1:]:
             make = functools.partial(LinkedShare.in_worker, plan, rows, threads, registrations(ids))
             try:

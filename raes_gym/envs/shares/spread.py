@@ -13,8 +13,8 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from raes_gym.core.checks import whole_number
-from raes_gym.core.workers import usable_cores
-from raes_gym.envs.global_generators import OwnGlobals, global_states
+from raes_gym.core.cores import usable_cores
+from raes_gym.envs.global_generators import OwnGlobals, drawn_since, global_states
 from raes_gym.envs.mujoco.catalog import batched_task
 from raes_gym.envs.shares.share_slots import VectorPlan
 from raes_gym.envs.source import MAX_SLOTS, EnvSource
@@ -82,7 +82,7 @@ def _keeps_to_itself(source: EnvSource) -> bool:
             spare.action_space.seed(0)
             infos = spare.reset(seed=0)[1], spare.step(spare.action_space.sample())[4]
             cloudpickle.dumps(infos)
-        return all(global_states()[name] == state for name, state in before.items())
+        return not drawn_since(before)
 
 
 def _is_plain(value: Any) -> bool:

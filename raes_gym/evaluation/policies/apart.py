@@ -18,7 +18,7 @@ from typing import Any
 import cloudpickle
 
 from raes_gym.core.errors import InputError, describe
-from raes_gym.core.workers import Worker
+from raes_gym.core.workers import Worker, exit_text
 from raes_gym.evaluation.policies.apart_process import ACT, EXITED, NEW_SHARD, RESET, PolicyHost
 from raes_gym.evaluation.policies.loaded_policy import Deadlines, LoadedPolicy, PolicyFailed, PolicyLost
 from raes_gym.evaluation.policies.memory import Call
@@ -179,10 +179,9 @@ class _Process:
 
     def fate(self) -> str:
         try:
-            status = self.worker.process.wait(1)
+            return exit_text(self.worker.process.wait(1))
         except subprocess.TimeoutExpired:
             return "stopped answering"
-        return f"ended with signal {-status}" if status < 0 else f"ended with exit status {status}"
 
 
 def _end(worker: Worker, pipe: PolicyPipe, owner: int) -> None:

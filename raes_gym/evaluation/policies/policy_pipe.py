@@ -1,18 +1,19 @@
 """Messages between an evaluation and a policy's process, at a few microseconds each.
 
-Waking a process that sleeps costs more than many a decision. So each side first polls for a moment, giving
-its core to anyone who wants it, for as long as the other side's answers come that soon.
+Waking a process that sleeps costs more than many a decision. So each side first polls for a moment, for as
+long as the other side's answers come that soon. Unlike a `Worker`'s own connection, this one trusts nothing
+of the other side: every wait has a deadline, also within a message.
 """
 
-import os
 import select
 import socket
 import struct
 from time import perf_counter
 from typing import Any
 
+from raes_gym.core.spinning import Spinner
+
 _POLL_SECONDS = 0.001
-_SLEEPS_WHEN_CROWDED = 50
 _LONGEST_WAIT = 3600.0  # of one system call
 _FIRST_READ = 2**16
 _LENGTH = struct.Struct("<Q")
@@ -27,7 +28,8 @@ class PolicyPipe:
         self._readable, self._writable = select.poll(), select.poll()
         self._readable.register(end, select.POLLIN)
         self._writable.register(end, select.POLLOUT)
-        self._sleeps = 0  # how many of the next waits are not worth polling for
+        self._spinner = Spinner(end, _POLL_SECONDS, slow_yield=_POLL_SECONDS)
+        self._was_slow = False  # the last message, so that the next is not worth polling for
 
     def send(self, message: bytes, until: float) -> None:
         """`until` is on `perf_counter`. Raises `TimeoutError` after it, or another `OSError`."""
@@ -38,9 +40,9 @@ class PolicyPipe:
 
     def receive(self, until: float) -> memoryview:
         soon = perf_counter() + _POLL_SECONDS
-        if self._sleeps or not self._polled(soon):
+        if self._was_slow or not self._spinner.until_readable():
             _wait(self._readable, until)
-            self._sleeps = max(self._sleeps - 1, perf_counter() > soon)
+            self._was_slow = perf_counter() > soon
         data = self._read(_FIRST_READ)
         if len(data) < _LENGTH.size or len(data) < _LENGTH.size + _LENGTH.unpack_from(data)[0]:
             data = self._rest(data, until)
@@ -48,18 +50,6 @@ class PolicyPipe:
 
     def close(self) -> None:
         self._end.close()
-
-    def _polled(self, until: float) -> bool:
-        """Whether a message has come."""
-        now = perf_counter()
-        while not self._readable.poll(0):
-            if now > until:
-                return False
-            os.sched_yield()
-            before, now = now, perf_counter()
-            if now - before > _POLL_SECONDS:  # others want this core, and keep it for long once they have it
-                self._sleeps = _SLEEPS_WHEN_CROWDED
-        return True
 
     def _rest(self, start: bytes, until: float) -> Any:
         data = bytearray(start)
