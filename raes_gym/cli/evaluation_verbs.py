@@ -57,7 +57,8 @@ def run(
         ),
     ],
     policy: Annotated[
-        str | None, typer.Option(help="random, expert, module:name, file.py:name, or an SB3 .zip.")
+        str | None,
+        typer.Option(help="random, expert, module:name, file.py:name, an SB3 .zip or ws://HOST:PORT."),
     ] = None,
     episodes: Annotated[int | None, typer.Option(help="Of each task: 100, unless a suite file says.")] = None,
     seed: Annotated[int, typer.Option(help="Fixes the seeds of all episodes.")] = 0,
