@@ -159,6 +159,6 @@ class ShareGroup:
     def _gather(self, processes: ShareProcesses, leftovers: list[Leftovers | None]) -> VectorResult:
         memory = processes.link.memory
         played = memory.read(leftovers, self.mode is AutoresetMode.SAME_STEP)
-        if any(leftovers) and (headings := memory.lacks(played.infos)):
+        if any(each.infos for each in filter(None, leftovers)) and (headings := memory.lacks(played.infos)):
             processes.all_do("add_columns", headings)
         return played

@@ -115,7 +115,8 @@ class SharedArrays:
         last = None
         if with_last and len(ended := (terminated | truncated).nonzero()[0]):
             last = self._read_leaves(self._last, ended, [each.last_observations for each in given])
-        infos = self._read_mixed_infos(leftovers) if given else self._read_infos(0, len(self._shares))
+        is_mixed = any(each.infos for each in given)
+        infos = self._read_mixed_infos(leftovers) if is_mixed else self._read_infos()
         return VectorResult(observations, self._rewards.copy(), terminated, truncated, infos, last)
 
     def _write_leaves(self, arrays: list[Any], batch: Any, chosen: Any) -> list[Any]:
@@ -131,7 +132,7 @@ class SharedArrays:
         batches = []
         for index, array in enumerate(arrays):
             if array is None:
-                batches.append(tuple(value for share in others if share for value in share[index]))
+                batches.append(tuple(itertools.chain(*(share[index] for share in others if share))))
             else:
                 batches.append(array.copy() if rows is None else array.take(rows, axis=0))
         if self._paths == ((),):
@@ -157,16 +158,16 @@ class SharedArrays:
             self._memory[start : start + _MOST_COLUMNS] = numbers.ljust(_MOST_COLUMNS, _NO_COLUMN)
         return others
 
-    def _read_infos(self, first_share: int, stop: int) -> Columns:
-        """The whole of each column in which those shares have written."""
+    def _read_infos(self) -> Columns:
+        """The whole of each column in which any share has written."""
         infos = {}
-        for number in dict.fromkeys(self._written_by(first_share, stop)):
+        for number in dict.fromkeys(self._written_by(0, len(self._shares))):
             heading, (values, mask), _ = self._columns[number]
             infos[heading] = values.copy(), mask.copy()
         return infos
 
     def _read_mixed_infos(self, leftovers: Sequence[Leftovers | None]) -> Columns:
-        written, infos = self._read_infos(0, len(self._shares)), Columns()
+        written, infos = self._read_infos(), Columns()
         for share, (rows, given) in enumerate(zip(self._shares, leftovers, strict=True)):
             numbers = self._written_by(share, share + 1)
             for heading in given.headings if given else [self._columns[number][0] for number in numbers]:
