@@ -23,6 +23,7 @@ _open = weakref.WeakSet[Closable]()
 _hooked_processes: set[int] = set()
 _pipes: dict[int, int] = {}  # for each signal that a thread has caught, where `faulthandler` writes
 _ending = threading.RLock()  # held for good by the thread that answers a signal
+_sealing_at_exit = threading.Event()
 
 
 def close_at_termination(recording: Closable) -> None:
@@ -30,7 +31,7 @@ def close_at_termination(recording: Closable) -> None:
     catch_signals()
     if os.getpid() not in _hooked_processes:
         _hooked_processes.add(os.getpid())
-        atexit.register(close_all)
+        atexit.register(_close_at_exit)
         multiprocessing.util.Finalize(None, close_all, exitpriority=0)  # its forked children skip atexit
 
 
@@ -78,6 +79,8 @@ def _replace_handlers(old: Any, new: Any) -> None:
 
 
 def _on_signal(signum: int, _: object) -> None:
+    if _sealing_at_exit.is_set():  # on this very thread, so to seal again would wait for ever
+        return
     if signal.getsignal(signum) is not _on_signal:  # a later handler passes the signal on, and it decides
         return
     for each in SIGNALS:  # a scheduler may send several
@@ -111,6 +114,12 @@ def close_all() -> None:
             recording.close()
         except Exception:  # the others are still sealed
             traceback.print_exc()
+
+
+def _close_at_exit() -> None:
+    _sealing_at_exit.set()
+    close_all()
+    _sealing_at_exit.clear()
 
 
 def _forget_the_parent() -> None:

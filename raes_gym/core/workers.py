@@ -231,3 +231,4 @@ if __name__ == "__main__":
     threading.Thread(target=_end_with, args=(caller_id,), daemon=True).start()
     with Connection(descriptor) as connection, contextlib.suppress(EOFError, ConnectionError):
         _serve(_Line(connection, spin_seconds))
+    close_all()  # now, as a dismissal would cut into the sealing that exit does

@@ -1,5 +1,6 @@
 """However a process ends, its recording is sealed, and it then ends as it would have."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 import raes_gym
+from raes_gym.core.workers import import_path
 
 RECORD = """
 import multiprocessing, os, signal, sys, threading, time, raes_gym
@@ -102,3 +104,32 @@ wait_for(signal.SIGTERM)
 def test_signals_get_their_default_back_once_nothing_records():
     script = "record(); env.close(); sys.exit(signal.getsignal(15) is not signal.SIG_DFL)"
     assert run(script) == 0
+
+
+SIGNALLED_WHILE_SEALING = """
+import functools, os, signal, sys
+import raes_gym
+from raes_gym.core.workers import Worker
+
+def record(signum):
+    from raes_gym.runs.recording_writer import RecordingWriter
+
+    seal = RecordingWriter.close
+    RecordingWriter.close = lambda writer: (os.kill(os.getpid(), signum), seal(writer))
+    sys.kept = raes_gym.make("CartPole-v1", "run")
+    sys.kept.reset()
+
+if sys.argv[1] == "script":
+    record(signal.SIGTERM)
+else:
+    worker = Worker(functools.partial(record, signal.SIGUSR1))  # as an orphan is dismissed
+    worker.receive()
+    worker.close(patience=20)
+"""
+
+
+@pytest.mark.parametrize("process", ["script", "worker"])
+def test_a_signal_that_comes_while_an_exit_seals_lets_it_finish(process):
+    environment = {**os.environ, "PYTHONPATH": import_path()}
+    subprocess.run([sys.executable, "-c", SIGNALLED_WHILE_SEALING, process], env=environment, timeout=60)
+    assert raes_gym.open_run("run").unsealed == []
