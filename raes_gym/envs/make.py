@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from raes_gym.core.checks import one_or_several, whole_number
 from raes_gym.core.errors import InputError, ScenarioError, needs_extra
 from raes_gym.envs.above_view import ViewVectorEnv, lift_wrappers
+from raes_gym.envs.sb3_keywords import in_our_terms
 from raes_gym.envs.shares.group import ShareGroup
 from raes_gym.envs.shares.share_slots import VectorPlan
 from raes_gym.envs.source import MAX_SLOTS, Env, EnvName, EnvSource
@@ -106,6 +107,8 @@ def make_sb3_vec(
         record: A run directory. It gets raw values, whatever normalises them further up.
         seed: Slot i starts from `seed + i`. A model that has a seed puts its own in place of this one.
         workers: This and the other arguments are as in `make_vec`.
+        env_kwargs: Go to the env, but for `make_vec_env`'s own `n_envs`, `env_kwargs`, `wrapper_class` and
+            `wrapper_kwargs`, which mean what they do there.
     """
     with needs_extra("sb3"):
         from stable_baselines3.common.monitor import Monitor
@@ -115,6 +118,7 @@ def make_sb3_vec(
 
     if "autoreset_mode" in env_kwargs:
         raise InputError("A VecEnv always resets in the step that ends an episode. Leave autoreset_mode out.")
+    num_envs, wrappers, env_kwargs = in_our_terms(num_envs, wrappers, env_kwargs)
     destination = Destination.of(record, keep, tags)
     source, above = lift_wrappers(EnvSource.of(env, env_kwargs, wrappers))
     if source.wrappers:  # a Monitor goes where `make_vec_env` has it, so that statistics are the raw ones
