@@ -20,6 +20,7 @@ from minari.dataset.minari_storage import MinariStorage
 from raes_gym.core.argument_json import argument_from_json
 from raes_gym.core.batches import ARRAY_SPACES, Space, leaves, map_leaves, stack
 from raes_gym.core.errors import InputError, NotReplayable
+from raes_gym.core.space_json import CustomSpace
 from raes_gym.core.wording import counted
 from raes_gym.envs.rebuild import rebuild
 from raes_gym.envs.source import Env, EnvName
@@ -32,6 +33,7 @@ from raes_gym.results.exports.in_order import (
     episodes_in_order,
     exported_spaces,
 )
+from raes_gym.results.exports.text_spaces import with_text_spaces
 from raes_gym.results.table import TaskTable, task_tables
 from raes_gym.runs.reader import StoredRun
 
@@ -94,6 +96,9 @@ def _write(
 ) -> Any:
     task = table.task
     observed, acted = exported_spaces(task, bounded)
+    if any(isinstance(leaf, CustomSpace) for _, leaf in leaves(observed)):
+        episodes = episodes_in_order(run, table, env)
+        observed = with_text_spaces(observed, (_observations(each, observed, bounded) for each in episodes))
     for space in (observed, acted):
         _check_space(table.label, space)
     data.parent.mkdir(exist_ok=True)
@@ -128,9 +133,8 @@ def _while_there_is_room(place: Path, items: Iterable[Any], size_of: Callable[[A
 def _check_space(label: str, space: Space) -> None:
     for path, leaf in leaves(space):
         if not isinstance(leaf, (*ARRAY_SPACES, spaces.Text)):
-            raise InputError(
-                f"{label} has a {type(leaf).__name__} space, which Minari cannot hold. Export as raes."
-            )
+            kind = leaf.name if isinstance(leaf, CustomSpace) else type(leaf).__name__
+            raise InputError(f"{label} has a {kind} space, which Minari cannot hold. Export as raes.")
         if any(key in ("", ".") or "/" in str(key) for key in path):
             raise InputError(f"{label} has a key in {path} that HDF5 would take for a path. Rename that key.")
 
@@ -145,14 +149,18 @@ def _spec(task: Task) -> EnvSpec | None:
         return None
 
 
+def _observations(episode: Episode, observed: Space, bounded: bool) -> Any:
+    if not bounded:
+        return episode.observations
+    return stack(observed, [turn.observation for turn in episode.turns()], cast=True)
+
+
 def _buffer(episode: Episode, observed: Space, acted: Space, bounded: bool) -> Any:
     task, entry = episode.task, episode.entry
-    observations, actions = episode.observations, episode.actions
+    observations, actions = _observations(episode, observed, bounded), episode.actions
     rewards, infos = episode.rewards, episode.infos
     if bounded:
-        turns = list(episode.turns())
-        observations = stack(observed, [turn.observation for turn in turns], cast=True)
-        rewards = np.array([turn.reward for turn in turns[1:]])
+        rewards = rewards if task.rules.shows_reward else np.zeros_like(rewards)
         infos = {key: infos[key] for key in task.rules.visible_info_keys}
     elif task.bounds:
         actions = task.rules.to_simulator(actions)
