@@ -57,15 +57,24 @@ def marked(page):
     return pytest.param(page, id=name_of(page), marks=marks)
 
 
+def words_of(line):
+    """As a shell has them, which expands the patterns that are not quoted."""
+    words = []
+    for word in shlex.split(line, comments=True):
+        is_pattern = "*" in word and word in line.split()
+        words += sorted(map(str, Path().glob(word))) if is_pattern else [word]
+    return words
+
+
 def run_commands(code, cli):
     transcript = ""
     for line in code.replace("\\\n", " ").splitlines():
         if line.startswith("raes-gym "):
-            status, printed = cli(*shlex.split(line, comments=True)[1:])
+            status, printed = cli(*words_of(line)[1:])
             assert status == 0, f"{line}\n{printed}"
             transcript += printed
         elif line.startswith("openssl "):
-            subprocess.run(shlex.split(line, comments=True), check=True)
+            subprocess.run(words_of(line), check=True)
     return transcript
 
 

@@ -5,13 +5,15 @@ from typing import Annotated
 
 import typer
 
-from raes_gym.cli.options import AsJson, RunPath
+from raes_gym.cli.options import AsJson
 from raes_gym.cli.terminal import say, say_json
 from raes_gym.core.errors import IncompleteRun
 
 
 def sign(
-    path: RunPath,
+    paths: Annotated[
+        list[str], typer.Argument(metavar="DIR...", help="Runs: directories, or s3://bucket/prefix.")
+    ],
     key: Annotated[
         str,
         typer.Option(
@@ -21,22 +23,26 @@ def sign(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Sign a sealed run, so that `verify --signer` can show whose it is."""
+    """Sign sealed runs, so that `verify --signer` can show whose they are."""
     from raes_gym.api.sign import sign
     from raes_gym.verification.keys import PassphraseNeeded
 
-    try:
+    passphrase, signatures = None, []
+    for path in paths:
         try:
-            signature = sign(path, key)
-        except PassphraseNeeded:
-            signature = sign(path, key, passphrase=_passphrase())
-    except IncompleteRun as error:
-        say(f"Error: {error}", error=True)
-        raise typer.Exit(1) from None
+            try:
+                signature = sign(path, key, passphrase=passphrase)
+            except PassphraseNeeded:
+                passphrase = _passphrase()
+                signature = sign(path, key, passphrase=passphrase)
+        except IncompleteRun as error:
+            say(f"Error: {error}", error=True)
+            raise typer.Exit(1) from None
+        signatures.append(signature._asdict())
+        if not as_json:
+            say(f"Signed by key {signature.key_id}, in {signature.file} of {path}.")
     if as_json:
-        say_json(signature._asdict())
-    else:
-        say(f"Signed by key {signature.key_id}, in {signature.file}.")
+        say_json(signatures if len(paths) > 1 else signatures[0])
 
 
 def _passphrase() -> str:

@@ -64,7 +64,7 @@ def test_keys_as_openssl_makes_them(command, monkeypatch, capsys):
     openssl(f"{command} -out a.pem")
     openssl("pkey -in a.pem -passin pass:secret -pubout -out a.pub")
     monkeypatch.setattr("sys.stdin", io.StringIO("secret\n"))
-    sign_verb("run", "a.pem")
+    sign_verb(["run"], "a.pem")
     expected = hashlib.sha256(openssl("pkey -pubin -in a.pub -outform DER")).hexdigest()
     assert capsys.readouterr().out.startswith(f"Signed by key {expected}, in signatures/")
     assert (problems(), signers(open_run("run"))) == ([], [expected])
