@@ -10,7 +10,7 @@ import warnings
 
 import gymnasium as gym
 from timing import print_table, timed
-from vector import CORES, MOST_ASYNC, player, race
+from turns import CORES, MOST_ASYNC, player, race
 
 import raes_gym
 

@@ -9,7 +9,6 @@ import argparse
 import contextlib
 import math
 import multiprocessing
-import os
 import statistics
 import tempfile
 import time
@@ -23,15 +22,12 @@ from earlier import Earlier
 from mujoco.batch import Batch
 from specialisation import TASKS, visited_states
 from timing import interleaved, print_table, timed
+from turns import CORES, MOST_ASYNC, MOST_SYNC, ROUNDS, player, race
 
 import raes_gym
 from raes_gym.envs.mujoco.batch import untimed
 from raes_gym.envs.mujoco.specialise import specialised
 
-CORES = len(os.sched_getaffinity(0))
-ROUNDS = 5
-# More envs make neither of Gymnasium's faster, and 1,024 processes would not fit.
-MOST_SYNC, MOST_ASYNC = 64, max(8, CORES)
 TARGETS_AT_64 = {"EnvPool": "2x, each 1.3x", "Gymnasium": "3x"}
 PROJECTED_CORES = (8, 16, 64)
 
@@ -40,39 +36,6 @@ def make_envpool(env_id, num_envs):
     import envpool  # not in the process whose memory is measured
 
     return envpool.make_gymnasium(env_id, num_envs=num_envs, num_threads=CORES, seed=0)
-
-
-def take_turn(envs, actions):
-    for batch in actions:
-        envs.step(batch)
-    # Or else a recorder's thread would hash and write during a peer's turn.
-    if shares := getattr(envs, "shares", None):
-        shares.flush()
-    elif slots := getattr(envs, "slots", getattr(envs, "_slots", None)):  # a wrapper, or an earlier checkout
-        (slots.recorder if hasattr(slots, "recorder") else slots.episodes.log).flush()
-
-
-def player(envs, env_id, steps):
-    """Reset `envs`, and return a function that plays a further `steps` steps."""
-    space = gym.vector.utils.batch_space(gym.make(env_id).action_space, envs.num_envs)
-    space.seed(0)
-    drawn = [space.sample() for _ in range(min(steps, 101))]
-    envs.reset()
-    return partial(take_turn, envs, [drawn[step % len(drawn)] for step in range(steps)])
-
-
-def recording_player(env_id, num_envs, steps, folder):
-    return player(raes_gym.make_vec(env_id, num_envs, record=folder), env_id, steps)
-
-
-def race(env_id, contenders, steps, **other_work):
-    """Median seconds for a round of `steps` steps, after one round to warm up. It closes the contenders."""
-    work = {name: player(envs, env_id, steps) for name, envs in contenders.items()} | other_work
-    interleaved(work, 1)
-    seconds = interleaved(work, ROUNDS)
-    for envs in contenders.values():
-        envs.close()
-    return seconds
 
 
 def bare_engine(model, frame_skip, states, steps):
@@ -109,7 +72,7 @@ def throughput(env_id, num_envs, options):
         if options.earlier:
             arguments = env_id, num_envs, steps, f"{folder}/earlier"
             others["earlier"] = stack.enter_context(
-                Earlier(options.earlier, "vector:recording_player", *arguments)
+                Earlier(options.earlier, "turns:recording_player", *arguments)
             )
         contenders["EnvPool"] = make_envpool(env_id, num_envs)
         contenders["ours"] = raes_gym.make_vec(env_id, num_envs, record=f"{folder}/ours")

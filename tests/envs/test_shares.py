@@ -308,6 +308,10 @@ class Homebound(Puppet):
     ("env", "slots", "options", "expected"),
     [
         ("Hopper-v5", 1024, {}, (8, 1, True)),
+        ("Hopper-v5", 64, {"threads": 2}, (1, 2, True)),
+        ("Reacher-v5", 64, {"threads": 2}, (2, 1, True)),
+        ("Hopper-v5", 256, {"threads": 2}, (2, 1, True)),
+        ("CartPole-v1", 64, {"threads": 2}, (2, 1, True)),
         ("Hopper-v5", 31, {}, (1, 8, True)),
         ("Hopper-v5", 64, {"threads": 1}, (1, 1, True)),
         ("Hopper-v5", 64, {"workers": 2}, (2, 4, True)),

@@ -22,6 +22,9 @@ from raes_gym.envs.source import MAX_SLOTS, EnvSource
 MOST_WORKERS = 1024
 # A worker takes most of a second to start, and each share adds its own Python to every step.
 FEWEST_SLOTS, FEWEST_SLOTS_EACH = 32, 4
+# On two cores, the batched engine's threads beat processes, as they even out the slots' physics. That is,
+# unless Python takes much of a step: with this many slots, or a model with so few degrees of freedom.
+MANY_SLOTS, FEW_DEGREES_OF_FREEDOM = 256, 4
 
 
 class Spread(NamedTuple):
@@ -38,6 +41,8 @@ def spread_of(plan: VectorPlan, workers: int | None, threads: int | None) -> Spr
         count = min(whole_number("workers", workers, 1, MOST_WORKERS), slots)
     elif slots >= FEWEST_SLOTS and min(cores, usable) > 1 and _is_the_same_anywhere(plan.source):
         count = min(cores, usable, slots // FEWEST_SLOTS_EACH)
+        if count == 2 and slots < MANY_SLOTS and _is_mostly_batched_physics(plan.source):
+            count = 1
     else:
         count = 1
     edges = [slots * number // count for number in range(count + 1)]
@@ -61,6 +66,13 @@ def _is_the_same_anywhere(source: EnvSource) -> bool:
         return batched_task(spec) is not None or _keeps_to_itself(source)
     except Exception:  # in one process, the caller meets it where it belongs
         return False
+
+
+def _is_mostly_batched_physics(source: EnvSource) -> bool:
+    if (spare := source.batched(1, 1)) is None:
+        return False
+    with contextlib.closing(spare):
+        return bool(spare.model.nv > FEW_DEGREES_OF_FREEDOM)
 
 
 def _is_the_callers(entry_point: Any) -> bool:
