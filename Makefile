@@ -2,7 +2,7 @@
 PYTHON ?= python3
 PYTHON312 ?= python3.12
 PYTHONS ?= $(PYTHON)
-BENCHMARKS ?= recording records vector plain specialisation training bounds serving evaluation arm archetype_codec \
+BENCHMARKS ?= recording records vector specialisation training bounds serving evaluation arm archetype_codec \
 	results scaling cameras images policies backends verification verbs
 DEV := .venv/bin
 ECOSYSTEM := shimmy==2.1.0 dm-control==1.0.54 ale-py==0.12.1 minigrid==3.4.0 highway-env==1.12.2 gym-pusht==0.1.8 \
@@ -27,8 +27,11 @@ lint: .venv/installed
 	$(DEV)/mypy
 	$(DEV)/lint-imports
 
-bench: .venv/installed .venv-rliable/installed
+bench: .venv/installed .venv-rliable/installed .venv-ecosystem/installed .venv-mujoco3/installed
+	$(DEV)/pip install --quiet box2d==2.3.10
 	for name in $(BENCHMARKS); do $(DEV)/python benchmarks/$$name.py || exit; done
+	.venv-ecosystem/bin/python benchmarks/plain.py
+	.venv-mujoco3/bin/python benchmarks/plain.py --tasks gymnasium_robotics:FetchReach-v4
 	.venv-rliable/bin/python benchmarks/study.py
 
 stress: .venv/installed

@@ -1,6 +1,6 @@
 """Encode, derive and validate the four v1 payloads: our columnar codec against Archetype's own module.
 
-Needs the oracle that the tests use (see docs/archetype.md).
+Needs that module, which the Makefile installs for the tests.
 """
 
 import dataclasses
