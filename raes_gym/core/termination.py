@@ -23,6 +23,7 @@ _open = weakref.WeakSet[Closable]()
 _hooked_processes: set[int] = set()
 _pipes: dict[int, int] = {}  # for each signal that a thread has caught, where `faulthandler` writes
 _ending = threading.RLock()  # held for good by the thread that answers a signal
+_is_ending = threading.Event()
 _sealing_at_exit = threading.Event()
 
 
@@ -90,6 +91,7 @@ def _on_signal(signum: int, _: object) -> None:
 
 def _seal_and_end(signum: int, restore_default: Callable[[], object]) -> None:
     _ending.acquire()
+    _is_ending.set()
     # Long enough that no other thread steps an env between its last ending and the end of its log.
     sys.setswitchinterval(0.05)
     try:
@@ -102,8 +104,8 @@ def _seal_and_end(signum: int, restore_default: Callable[[], object]) -> None:
 
 def stay_if_ending() -> None:
     """While a signal is being answered, no other thread may begin a recording, or exit first."""
-    with _ending:
-        pass
+    if _is_ending.is_set():  # or a Ctrl-C at the wrong moment could leave the lock held for good
+        _ending.acquire()
 
 
 def close_all() -> None:
@@ -126,6 +128,7 @@ def _forget_the_parent() -> None:
     global _ending
     _open.clear()
     _ending = threading.RLock()
+    _is_ending.clear()
     while _pipes:  # or a signal to this child would end its parent
         signum, pipe = _pipes.popitem()
         if signal.getsignal(signum) is signal.SIG_DFL:
