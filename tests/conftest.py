@@ -1,6 +1,7 @@
 import ctypes.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -18,6 +19,10 @@ os.environ.setdefault("MUJOCO_GL", "osmesa" if osmesa_loads() else "disable")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Under nohup or as a shell's background job these start out ignored, also in the processes that tests stop.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

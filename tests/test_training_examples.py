@@ -26,7 +26,8 @@ def test_an_example_learns_and_records_what_it_played(name, steps):
     # An untrained network's mean action is about zero.
     idle = raes_gym.evaluate("InvertedPendulum-v5", lambda _: np.zeros(1, np.float32), episodes=4)
     assert mean_return(evaluation) > 2 * mean_return(idle)
-    assert not evaluation.request.policy.startswith("unpinned")
+    # Weights do not pin a module that has code of its own.
+    assert evaluation.request.policy.startswith("sb3:" if name == "train_ppo.py" else "unpinned:torch:")
     with pytest.raises(typer.BadParameter, match="exists already"):
         main(out=Path("out"))
 

@@ -69,6 +69,7 @@ def test_a_mask_for_each_component_is_joined():
 
 def test_a_choice_of_several_components_needs_the_env_to_allow_each():
     scenario = choosing([[0, 0], [0, 1], [1, 2]], "multi_discrete").scenario
-    with raes_gym.RaesWrapper(TwoDials(), scenario=scenario) as env:
+    dials = gym.make(gym.envs.registration.EnvSpec(ENV, lambda actions: TwoDials()), actions="multi_discrete")
+    with raes_gym.RaesWrapper(dials, scenario=scenario) as env:
         env.reset(seed=0)
         assert env.action_masks().tolist() == [False, True, False]

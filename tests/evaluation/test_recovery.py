@@ -221,9 +221,9 @@ def test_another_request_is_refused_with_the_difference(change, named):
     [
         ({"policy": lambda _: np.zeros(1)}, "the policy"),
         ({"env": Walk}, "the function that makes the env"),
-        ({"wrappers": [lambda env: gym.wrappers.TransformReward(env, abs)]}, "the wrapper TransformReward"),
+        ({"wrappers": [lambda env: gym.wrappers.TransformReward(env, abs)]}, "the wrapper <lambda>"),
         ({"env_kwargs": {"xml_file": "./robot.xml"}}, "the file ./robot.xml"),
-        ({"env_kwargs": {"shape": object()}}, "an argument of"),
+        ({"env_kwargs": {"shape": object()}}, "the argument shape of"),
     ],
 )
 def test_what_cannot_be_pinned_inherits_scores_only_if_vouched_for(arguments, doubt):

@@ -1,6 +1,7 @@
 """A real Ray cluster on loopback, which asks no cloud metadata address: see `private_cluster`."""
 
 import os
+import time
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import raes_gym
 from raes_gym.core.errors import StorageError
 from raes_gym.hosting.ray import private_cluster
 from raes_gym.runs.store import LocalStore
-from tests.evaluation.support import CRASHES, check_recovery, evidence, neural, stochastic, walk
+from tests.evaluation.support import CRASHES, WALK, check_recovery, evidence, neural, stochastic, walk
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -38,6 +39,18 @@ def test_with_no_cluster_a_private_one_lasts_as_long_as_the_evaluation():
 
     assert not ray.is_initialized()
     assert os.environ["HOME"] == home
+
+
+def test_a_policy_that_hangs_loses_one_episode():
+    mark = raes_gym.evaluate(WALK, "random", 2).episodes[1].seed % 1000
+
+    def policy(observation):
+        time.sleep(3600 * (observation[0] == mark))
+        return [0.5]
+
+    run = raes_gym.evaluate(WALK, policy, 3, deadline=0.5, on="ray", workers=1)
+    assert [each.ending for each in run.episodes] == ["terminated", "participant_fault", "terminated"]
+    assert "missed its deadline" in run.episodes[1].outcome.detail
 
 
 @pytest.fixture(scope="class")

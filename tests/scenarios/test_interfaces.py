@@ -66,7 +66,10 @@ def test_bounds_give_the_same_digests_everywhere(name):
     assert run.verify(replay=True, full=True).ok
 
 
-@pytest.mark.parametrize("name", example_scenarios())
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(each, marks=[pytest.mark.opengl] * ("pixels" in each)) for each in example_scenarios()],
+)
 @pytest.mark.filterwarnings("ignore:.*WARN")  # advice on infinite bounds and on checking a wrapper
 def test_examples_are_proper_envs(name):
     check_env(raes_gym.make(name), skip_render_check=True)

@@ -150,7 +150,7 @@ def test_a_policy_is_found_by_its_id_and_does_not_get_the_envs_seed():
 @pytest.mark.parametrize(
     ("bad", "message"),
     [
-        (trial("os:Nothing-v0"), "not an env that Gymnasium's registry"),
+        (trial("os:Nothing-v0"), "is not in Gymnasium's registry"),
         (trial(f"{REACH}@mujoco-1.0"), "asks for MuJoCo 1.0"),
         (trial("Pusher-v5"), "does not observe eef_pos"),
         (trial("CartPole-v1"), "v1's action is 7 numbers"),
