@@ -19,7 +19,7 @@ test: .venv/installed
 
 # Only the tests that need software which pip cannot install.
 test-system: .venv/installed
-	$(DEV)/pytest -n auto --maxprocesses 4 --dist loadfile -m "opengl or chromium"
+	$(DEV)/pytest -n auto --maxprocesses 4 --dist loadfile -m "opengl or chromium or latex"
 
 lint: .venv/installed
 	$(DEV)/ruff check .

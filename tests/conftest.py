@@ -37,6 +37,10 @@ def _work_in_a_temporary_directory(tmp_path, monkeypatch):
 # System software that pip cannot install: how to find it, and its Debian package.
 SYSTEM_NEEDS = {
     "chromium": (lambda: shutil.which("chromium"), "chromium"),
+    "latex": (
+        lambda: shutil.which("pdflatex") and shutil.which("pdftotext"),
+        "texlive-latex-recommended and poppler-utils",
+    ),
     "opengl": (lambda: os.environ["MUJOCO_GL"] != "disable", "libosmesa6"),
 }
 

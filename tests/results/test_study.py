@@ -237,9 +237,7 @@ def test_names_stay_text_in_every_format(nasty):
     assert "two\\nlines" in str(nasty)
 
 
-@pytest.mark.skipif(
-    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs TeX and Poppler"
-)
+@pytest.mark.latex
 def test_the_latex_compiles_and_shows_names_as_they_are(nasty):
     nasty.write("table.tex")
     preamble = r"\documentclass{article}\usepackage{booktabs, graphicx}"
